@@ -1,0 +1,3 @@
+from rungauge.cli import main
+
+main()

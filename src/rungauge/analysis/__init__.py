@@ -1,0 +1,1 @@
+"""Functions from a run to typed values. They never print or draw."""

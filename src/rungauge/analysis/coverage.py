@@ -1,0 +1,134 @@
+"""What a run holds, what it lacks, and why."""
+
+from collections.abc import Iterator
+
+from rungauge import units
+from rungauge.analysis.steps import Series
+from rungauge.run.reader import Run
+from rungauge.run.records import Process
+
+RECORDED = "recorded"
+
+_NO_PROBE = (
+    "the probe did not start. The job replaced PYTHONPATH (append to it instead), "
+    "ran Python with -I, -E or -S, or cannot see rungauge's files"
+)
+_FALLBACKS = {
+    "backward": "no optimizer stepped, so each backward pass counts as a step",
+    "module": "nothing was trained, so each round of outermost module calls counts as a step",
+    "batch": "no model ran, so each batch counts as a step",
+}
+_THINNED = {
+    "operators": "operators",
+    "shaped": "operator shapes",
+    "spans": "phases, ranges and collectives",
+    "samples": "stack samples",
+    "counters": "CPU and memory readings",
+}
+
+
+def _verdict(processes: list[Process], *subjects: str) -> str:
+    """Recorded, unless some of the processes report a gap in one of the subjects."""
+    reasons = [next((p.gaps[s] for s in subjects if s in p.gaps), None) for p in processes]
+    lacking = [reason for reason in reasons if reason]
+    if not lacking:
+        return RECORDED
+    if len(lacking) == len(processes):
+        return f"not recorded: {lacking[0]}"
+    return f"not recorded in {len(lacking)} of {len(processes)} processes: {lacking[0]}"
+
+
+def _python(run: Run, processes: list[Process]) -> str:
+    pythons = [p for p in processes if p.python or p.probed or "python" in p.gaps]
+    if not pythons:
+        return "no Python process was seen"
+    unread = [p for p in pythons if not p.python and "python" in p.gaps]
+    if unread:
+        return _verdict([*unread, *(Process(0, 0) for p in pythons if p.python)], "python")
+    if not run.query("SELECT 1 FROM stored_samples LIMIT 1"):
+        return "not recorded: no sample was taken while Python code ran"
+    return RECORDED
+
+
+def _pytorch(run: Run, processes: list[Process], all_series: list[Series]) -> dict[str, str]:
+    if reason := next(filter(None, (r.status.coverage.get("probe") for r in run.recorders)), None):
+        return {"pytorch": f"not recorded: {reason}"}
+    torches = [p for p in processes if p.torch and not p.loader]
+    unprobed = [p for p in processes if p.python and not p.probed]
+    if unprobed and not all_series:
+        where = f" in {units.counted(len(unprobed), 'process')}" if torches else ""
+        return {"pytorch": f"not recorded{where}: {_NO_PROBE}"}
+    if not torches:
+        return {"pytorch": "not imported"}
+    steps = "none found: no optimizer, backward pass, module or DataLoader ran"
+    if all_series:
+        [row] = run.query("SELECT mode(ended_by) AS source FROM steps")
+        note = _FALLBACKS.get(row["source"])
+        steps = f"{RECORDED}: {note}" if note else RECORDED
+    return {
+        "pytorch": RECORDED,
+        "steps": steps,
+        "phases": _verdict(torches, "data", "forward", "backward", "optimizer", "communication"),
+        "operators": _operators(run, torches, all_series),
+        "shapes": _shapes(run, torches),
+        "collectives": _verdict(torches, "operators"),
+    }
+
+
+def _operators(run: Run, torches: list[Process], all_series: list[Series]) -> str:
+    mode = run.manifest.options.get("ops")
+    if mode == "none":
+        return "not recorded: --ops none"
+    if (verdict := _verdict(torches, "operators")) != RECORDED or mode == "all":
+        return verdict
+    if not all_series:
+        return f"{RECORDED} in short windows; --ops all records every one"
+    whole = sum(int(s.steps["has_operators"].sum()) for s in all_series)
+    total = sum(len(s.timed) for s in all_series)
+    ranks = len({s.rank for s in all_series})
+    return RECORDED if whole == total else f"{RECORDED} on {whole // ranks:,} of {total // ranks:,} steps"
+
+
+def _shapes(run: Run, torches: list[Process]) -> str:
+    if (verdict := _verdict(torches, "operators", "shapes")) != RECORDED:
+        return verdict
+    [row] = run.query("SELECT min(step) AS step FROM steps WHERE has_shapes AND has_operators")
+    if row["step"] is None:
+        return "not recorded: they are taken with the operators of the third step"
+    return f"{RECORDED} on step {row['step']}"
+
+
+def coverage(run: Run, all_series: list[Series]) -> dict[str, str]:
+    database = run.database
+    processes = list(database.processes.values())
+    found = {"python": _python(run, processes), **_pytorch(run, processes, all_series)}
+    for recorder in run.recorders:
+        found |= {k: v for k, v in recorder.status.coverage.items() if k != "probe"}
+    if len(database.nodes) > 1:
+        loose = len(database.nodes) - max(1, len(database.corrections))
+        found["clocks"] = (
+            f"{units.counted(loose, 'node')} aligned by wall clock only"
+            if loose
+            else "aligned by collectives"
+        )
+    return found
+
+
+def warnings(run: Run, all_series: list[Series]) -> Iterator[str]:
+    if run.missing_tasks:
+        yield f"{run.missing_tasks} of {run.manifest.tasks} tasks have not joined this run."
+    thinned: dict[str, int] = {}
+    for share in run.shares:
+        yield from share.recorder.status.warnings
+        for table, until_ns in share.recorder.thinned_until_ns.items():
+            thinned[table] = max(thinned.get(table, 0), until_ns + run.database.offset_ns(share))
+    if thinned:
+        listed = "; ".join(
+            f"{_THINNED.get(table, table)} before {units.format_seconds(until_ns / 1e9)}"
+            for table, until_ns in thinned.items()
+        )
+        yield f"Old detail was thinned to fit --max-size: {listed}. Every step is kept."
+    if any(s.inflated for s in all_series):
+        yield "Operators were recorded in the timed steps, which slows them a little."
+    if not any(recorder.status.since_ns for recorder in run.recorders):
+        yield "Nothing is recorded: the --delay has not passed."

@@ -1,0 +1,1 @@
+"""How the job was started: its launcher, its ranks and its command line."""

@@ -1,0 +1,1 @@
+"""What hardware and which processes are here."""

@@ -1,0 +1,71 @@
+"""This machine: its description, its spare CPU time and its local storage."""
+
+import glob
+import os
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
+
+# A mapped file on these can stall, or fault for lack of space although its blocks were claimed.
+_UNSAFE_TO_MAP = re.compile(
+    r"nfs\d*|lustre|gpfs|beegfs|ceph|cifs|smb\d*|panfs|wekafs|dvs|9p|virtiofs|fuse.*|btrfs|zfs"
+)
+
+
+def node_name() -> str:
+    return os.environ.get("SLURMD_NODENAME") or platform.node()
+
+
+def describe() -> dict[str, str | int | None]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "system": f"{platform.system()} {platform.release()}",
+        "architecture": platform.machine(),
+        "cpu": model[1] if model else None,
+        "cpus": len(os.sched_getaffinity(0)),
+        "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+    }
+
+
+def has_nvidia_gpu() -> bool:
+    return bool(glob.glob("/dev/nvidia[0-9]*")) or os.path.exists("/dev/dxg")
+
+
+def cpu_allowance() -> float:
+    """How many CPUs this process may keep busy, by its affinity and its cgroups' quotas."""
+    limits = [float(len(os.sched_getaffinity(0)))]
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = Path("/sys/fs/cgroup", controllers, path.lstrip("/"))
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):  # No such file, or no limit.
+                quota, period = map(int, " ".join((group / f).read_text() for f in files).split())
+                if quota > 0:
+                    limits.append(quota / period)
+    return min(limits)
+
+
+def idle_seconds() -> float:
+    """Since boot, over the CPUs that this process may use."""
+    allowed = {b"cpu%d" % cpu for cpu in os.sched_getaffinity(0)}
+    rows = (line.split(None, 6) for line in Path("/proc/stat").read_bytes().splitlines())
+    ticks = sum(int(row[4]) + int(row[5]) for row in rows if row and row[0] in allowed)
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def free_bytes(folder: str | Path) -> int:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize
+
+
+def safe_to_map(folder: str) -> bool:
+    device = os.stat(folder).st_dev
+    wanted = f"{os.major(device)}:{os.minor(device)}"
+    for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+        if line.split()[2] == wanted:
+            return not _UNSAFE_TO_MAP.fullmatch(line.split(" - ")[1].split()[0])
+    return False

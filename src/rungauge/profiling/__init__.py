@@ -1,0 +1,1 @@
+"""Records a job: starts it, watches it from outside, and stores what its probes write."""

@@ -1,0 +1,44 @@
+"""Turns begin and end records into nested spans, a whole batch at a time."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rungauge.run.tables import Column
+
+OPEN = np.iinfo(np.int64).max
+LOST = -1
+
+Mask = NDArray[np.bool_]
+
+
+def pair(keys: Column, times: Column, begins: Mask) -> tuple[Column, Mask]:
+    """For records in the order written: each begin's end time, and which ends found no begin.
+
+    A key is an address that is in use from a begin to its end, so the two alternate. A begin that
+    another follows has LOST its end; one that nothing follows is OPEN.
+    """
+    by_time = np.argsort(times, kind="stable")
+    order = by_time[np.argsort(keys[by_time], kind="stable")]
+    followed = np.flatnonzero((np.diff(keys[order]) == 0) & begins[order[:-1]])
+    this, following = order[followed], order[followed + 1]
+    ends = np.full(len(order), OPEN)
+    ends[this] = np.where(begins[following], LOST, times[following])
+    stray = ~begins
+    stray[following] = False
+    return ends[begins], stray
+
+
+def parents(threads: Column, starts: Column, ends: Column) -> NDArray[np.intp]:
+    """For spans ordered by thread and start: the latest earlier one still open as each starts.
+
+    Every span between a span and its candidate has already ended, so a rejected candidate's own
+    candidate can be tried next. That doubles the distance covered in each round.
+    """
+    candidate = np.arange(len(starts)) - 1
+    candidate[np.flatnonzero(np.diff(threads)) + 1] = -1
+    pending = np.flatnonzero(candidate >= 0)
+    while len(pending):
+        pending = pending[ends[candidate[pending]] <= starts[pending]]
+        candidate[pending] = candidate[candidate[pending]]
+        pending = pending[candidate[pending] >= 0]
+    return candidate

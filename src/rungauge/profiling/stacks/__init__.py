@@ -1,0 +1,1 @@
+"""Python stacks, read from outside the process and without stopping it."""

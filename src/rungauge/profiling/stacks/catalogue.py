@@ -1,0 +1,35 @@
+"""Gives frames and stacks their ids, and collects those that the run does not have yet."""
+
+from rungauge.run.tables import text_id
+
+_MOST_STACKS = 200_000
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        self.names: dict[int, str] = {}
+        self.rows: list[tuple[int, ...]] = []
+        self._texts: dict[str, int] = {}
+        self._frames: dict[int, tuple[int, int, int]] = {}
+        self._stacks: set[int] = set()
+
+    def text(self, text: str) -> int:
+        if (key := self._texts.get(text)) is None:
+            key = self._texts[text] = text_id(text)
+            self.names[key] = text
+        return key
+
+    def frame(self, name: str, file: str, line: int) -> int:
+        frame = (self.text(name), self.text(file), line)
+        self._frames[key := hash(frame)] = frame
+        return key
+
+    def stack(self, frames: tuple[int, ...]) -> int:
+        """`frames` starts with the innermost."""
+        key = hash(frames) & (1 << 62) - 1
+        if key not in self._stacks:
+            if len(self._stacks) > _MOST_STACKS:
+                self._stacks.clear()  # They are then stored twice, which readers allow.
+            self._stacks.add(key)
+            self.rows += [(key, depth, *self._frames[frame]) for depth, frame in enumerate(frames)]
+        return key

@@ -1,0 +1,193 @@
+"""Follows the job's process tree from outside: stacks, CPU time and memory."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rungauge.launch import secrets, tasks
+from rungauge.machine import procfs
+from rungauge.probe import library
+from rungauge.profiling.ledger import Ledger
+from rungauge.profiling.pace import Pace
+from rungauge.profiling.stacks.catalogue import Catalogue
+from rungauge.profiling.stacks.interpreter import Interpreter, Replaced, Torn
+from rungauge.profiling.stacks.layouts import Unsupported
+from rungauge.profiling.stacks.locate import find_runtime
+from rungauge.profiling.stacks.sampler import SAMPLE, Sample, Sampler
+from rungauge.run import tables
+from rungauge.run.tables import Columns
+
+_SCAN_NS = 50_000_000
+_COUNTERS_NS = 500_000_000
+_LONGEST_RETRY_NS = 2 * 10**9
+_COUNTER = ("process", "start_ns", "name", "value")
+_SELF_TEST = os.path.join(os.path.dirname(library.PATH), "boot", "selftest.py")
+
+
+@dataclass(slots=True)
+class _Watched:
+    pid: int
+    key: int
+    started: int
+    found_ns: int
+    cpu_ns: int
+    program: str
+    retry_ns: int = 0
+    sampler: Sampler | None = None
+
+
+class Observations(NamedTuple):
+    tables: dict[str, Columns]
+    names: dict[int, str]
+
+
+class Watcher:
+    """Every method is called under the ledger's lock."""
+
+    def __init__(self, ledger: Ledger, pace: Pace) -> None:
+        self.ticks = 0
+        self._ledger, self._pace = ledger, pace
+        self._catalogue = Catalogue()
+        self._watched: dict[int, _Watched] = {}
+        self._strangers: set[int] = set()
+        self._last_pid = b""
+        self._scanned_ns = self._counted_ns = 0
+        self._samples: list[Sample] = []
+        self._counters: list[tuple[int, int, int, int]] = []
+
+    @property
+    def idle(self) -> bool:
+        return not self._watched
+
+    def adopt(self, pid: int) -> int | None:
+        """Starts to watch a process and its descendants. Returns its key, unless it has ended."""
+        if pid not in self._watched:
+            with suppress(OSError):
+                self._watch(pid, procfs.stat(pid))
+            self._last_pid = b""
+            self._strangers.clear()
+        return self._watched[pid].key if pid in self._watched else None
+
+    def _watch(self, pid: int, stat: procfs.Stat) -> None:
+        if stat.state == "Z" or _SELF_TEST in procfs.arguments(pid):
+            return
+        try:
+            namespace = procfs.namespace(pid)
+        except PermissionError:
+            namespace = procfs.namespace("self")
+        key = self._ledger.enter(namespace, procfs.inner_id(str(pid)), stat.started)
+        if stat.parent in self._watched:
+            self._ledger.update(key, parent=self._watched[stat.parent].key)
+        now = time.monotonic_ns()
+        self._watched[pid] = _Watched(pid, key, stat.started, now, stat.cpu_ns, stat.name)
+
+    def _scan(self) -> None:
+        present = procfs.pids()
+        self._strangers &= present
+        new = {}
+        for pid in present - self._strangers - self._watched.keys():
+            with suppress(OSError):
+                new[pid] = procfs.stat(pid)
+        for pid, stat in sorted(new.items(), key=lambda item: (item[1].started, item[0])):
+            if stat.parent in self._watched:
+                with suppress(OSError):
+                    self._watch(pid, stat)
+        self._strangers |= new.keys() - self._watched.keys()
+
+    def tick(self, recording: bool) -> None:
+        now = time.monotonic_ns()
+        started = False
+        if now - self._scanned_ns > _SCAN_NS:
+            self._scanned_ns = now
+            before, self._last_pid = self._last_pid, procfs.last_pid()
+            # Sandboxed kernels always show zero.
+            if started := before != self._last_pid or before.strip() == b"0":
+                self._scan()
+        for process in list(self._watched.values()):
+            if process.sampler is None and now >= process.retry_ns:
+                self._attach(process, now)
+            if process.sampler and recording:
+                try:
+                    process.sampler.sample(time.monotonic_ns(), started)
+                except Replaced:
+                    self._detach(process, now)
+        self.ticks += recording
+        if now - self._counted_ns > _COUNTERS_NS:
+            self.count(recording)
+
+    def _attach(self, process: _Watched, now: int) -> None:
+        """Tried again and again, ever more rarely: a shell may yet become Python."""
+        process.retry_ns = now + min((now - process.found_ns) // 2, _LONGEST_RETRY_NS)
+        pid, key, ledger = process.pid, process.key, self._ledger
+        try:
+            if arguments := procfs.arguments(pid):
+                ledger.update(key, name=secrets.program_name(arguments))
+                if not ledger.processes[key].probed:
+                    ledger.update(key, launched_as=tasks.launched_rank(procfs.environment(pid)))
+            if runtime := find_runtime(pid):
+                interpreter = Interpreter(pid, runtime, self._catalogue)
+                process.sampler = Sampler(pid, key, interpreter, self._samples)
+                ledger.update(key, python=interpreter.version)
+        except Unsupported as error:
+            ledger.add_gaps(key, {"python": str(error)})
+        except PermissionError:
+            # A process that is exiting refuses too.
+            if now - process.found_ns > _SCAN_NS and procfs.is_running(pid, process.started):
+                ledger.add_gaps(key, {"python": "reading its memory is not permitted"})
+        except (OSError, Torn, Replaced):
+            pass
+
+    def _detach(self, process: _Watched, now: int) -> None:
+        if process.sampler:
+            process.sampler.close(now)
+        process.sampler, process.found_ns, process.retry_ns = None, now, now
+
+    def count(self, recording: bool) -> None:
+        """Reads each process's CPU time and memory, and notices those that have ended."""
+        now, used_ns, text = time.monotonic_ns(), 0, self._catalogue.text
+        for process in list(self._watched.values()):
+            stat = None
+            with suppress(OSError):
+                stat = procfs.stat(process.pid)
+            alive = stat is not None and stat.started == process.started
+            if stat and alive and recording:
+                self._counters.append((process.key, now, text("cpu_s"), stat.cpu_ns))
+                if stat.rss_bytes:
+                    self._counters.append((process.key, now, text("rss_bytes"), stat.rss_bytes))
+                    self._counters.append((process.key, now, text("threads"), stat.threads))
+            if stat is None or not alive or (stat.state == "Z" and stat.threads == 1):
+                self._detach(self._watched.pop(process.pid), now)
+                self._ledger.update(process.key, ended=True)
+                continue
+            used_ns += stat.cpu_ns - process.cpu_ns
+            process.cpu_ns = stat.cpu_ns
+            if stat.name != process.program and process.sampler is None:
+                process.program = stat.name
+                self._detach(process, now)
+        if self._counted_ns and now - self._counted_ns > _COUNTERS_NS:
+            self._pace.observe_load(used_ns / (now - self._counted_ns))
+        self._counted_ns = now
+
+    def release(self) -> None:
+        """Lets go of every process's memory, so that a later sample starts afresh."""
+        now = time.monotonic_ns()
+        for process in self._watched.values():
+            if process.sampler:
+                self._detach(process, now)
+
+    def take(self) -> Observations:
+        for process in self._watched.values():
+            if process.sampler:
+                process.sampler.cut()
+        catalogue = self._catalogue
+        found = {
+            "samples": tables.from_rows(SAMPLE, self._samples),
+            "counters": tables.from_rows(_COUNTER, self._counters),
+            "stacks": tables.from_rows(tables.TABLES["stacks"], catalogue.rows),
+        }
+        names, catalogue.names = catalogue.names, {}
+        for rows in (self._samples, self._counters, catalogue.rows):
+            rows.clear()
+        return Observations(found, names)

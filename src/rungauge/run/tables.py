@@ -1,0 +1,131 @@
+"""The stored tables. Every column is a 64-bit integer, and texts are ids into `names`."""
+
+import glob
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Column = NDArray[np.int64]
+Columns = dict[str, Column]
+
+NULL = -1  # Stands for NULL in arrays and journals, as does a missing column.
+
+EVENT = (
+    *("id", "parent_gap", "process", "tid", "step", "kind", "phase", "name"),
+    *("start_ns", "duration_ns", "child_ns", "inputs", "bytes"),
+    *("process_group", "sequence", "peer", "device", "stream", "correlation"),
+)
+# Events are kept in three tables, so that each sort of detail can be thinned by itself.
+EVENT_TABLES = ("spans", "operators", "shaped")
+TABLES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(EVENT_TABLES, EVENT),
+    "steps": (
+        *("id", "process", "tid", "step", "source", "start_ns", "duration_ns"),
+        *("operators", "shapes", "overhead_ns"),
+    ),
+    "samples": ("process", "tid", "step", "start_ns", "stack", "wall_ns", "cpu_ns", "gil_ns"),
+    "counters": ("process", "step", "start_ns", "name", "value"),
+    "stacks": ("stack", "depth", "name", "file", "line"),
+}
+
+
+def text_id(text: str) -> int:
+    """Bit 62 is clear; the probe's ids have it set."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 2
+
+
+def row_count(columns: Columns) -> int:
+    return len(next(iter(columns.values()), ()))
+
+
+def from_rows(names: Sequence[str], rows: Sequence[Sequence[int]]) -> Columns:
+    matrix = np.array(rows, dtype=np.int64).reshape(len(rows), len(names))
+    return dict(zip(names, matrix.T.copy(), strict=True))
+
+
+def take(columns: Columns, rows: NDArray[np.bool_] | NDArray[np.intp]) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def split(columns: Columns, by: str) -> dict[int, Columns]:
+    """Rows that are sorted by a column, for each of its values."""
+    values, firsts = np.unique(columns[by], return_index=True)
+    bounds = zip(values.tolist(), firsts, [*firsts[1:], None], strict=False)
+    return {value: {n: c[start:stop] for n, c in columns.items()} for value, start, stop in bounds}
+
+
+def concatenate(pieces: Iterable[Columns]) -> Columns:
+    pieces = [piece for piece in pieces if row_count(piece)]
+    if len(pieces) == 1:
+        return pieces[0]
+    return {
+        name: np.concatenate(
+            [p[name] if name in p else np.full(row_count(p), NULL, np.int64) for p in pieces]
+        )
+        for name in dict.fromkeys(name for piece in pieces for name in piece)
+    }
+
+
+def pack(columns: Columns) -> dict[str, bytes]:
+    return {name: column.astype("<i8", copy=False).tobytes() for name, column in columns.items()}
+
+
+def unpack(packed: dict[str, bytes]) -> Columns:
+    return {name: np.frombuffer(data, "<i8") for name, data in packed.items()}
+
+
+def connect(threads: int | None = None) -> "DuckDBPyConnection":
+    import duckdb
+
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": f"{tempfile.gettempdir()}/rungauge.{os.urandom(8).hex()}",
+            **({"threads": threads} if threads else {}),
+        }
+    )
+
+
+def select_arrays(database: "DuckDBPyConnection", alias: str, table: str, columns: Columns) -> str:
+    """Registers the arrays, and returns SQL that reads them with the table's stored columns."""
+    rows = row_count(columns)
+    if rows:
+        database.register(alias, columns)
+    fields = ", ".join(
+        f"nullif({name}, {NULL}) AS {name}" if rows and name in columns else f"NULL::BIGINT AS {name}"
+        for name in TABLES[table]
+    )
+    return f"SELECT {fields} FROM {alias}" if rows else f"SELECT {fields} LIMIT 0"
+
+
+def select_rows(rows: object, **types: str) -> str:
+    """SQL for a small list of dicts, passed as one JSON literal so that texts stay texts."""
+    shape = literal(msgspec.json.encode([types]).decode())
+    document = literal(msgspec.json.encode(rows).decode())
+    return f"SELECT unnest(from_json({document}, {shape}), recursive := true)"
+
+
+def select_names(names: dict[int, str]) -> str:
+    rows = [{"id": key, "text": text} for key, text in names.items()]
+    return select_rows(rows, id="BIGINT", text="VARCHAR")
+
+
+def select_files(paths: Iterable[object]) -> str:
+    # Without these, `lr=0.1/` would add a column and `run[1]` would be a pattern.
+    files = ", ".join(literal(glob.escape(str(path))) for path in paths)
+    return f"SELECT * FROM read_parquet([{files}], hive_partitioning = false)"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
