@@ -55,7 +55,9 @@ def profile(
         max_size=max_size,
     )
     try:
-        words = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))
+        words = (
+            shlex.split(command) if isinstance(command, str) else [os.fspath(w) for w in command]
+        )
     except ValueError as error:
         raise RungaugeError(f"Cannot split {command!r}: {error}. Pass a list of words.") from None
     if pid is not None and (words or steps):

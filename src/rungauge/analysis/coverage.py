@@ -86,7 +86,11 @@ def _operators(run: Run, torches: list[Process], all_series: list[Series]) -> st
     whole = sum(int(s.steps["has_operators"].sum()) for s in all_series)
     total = sum(len(s.timed) for s in all_series)
     ranks = len({s.rank for s in all_series})
-    return RECORDED if whole == total else f"{RECORDED} on {whole // ranks:,} of {total // ranks:,} steps"
+    return (
+        RECORDED
+        if whole == total
+        else f"{RECORDED} on {whole // ranks:,} of {total // ranks:,} steps"
+    )
 
 
 def _shapes(run: Run, torches: list[Process]) -> str:

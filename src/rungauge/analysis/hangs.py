@@ -62,7 +62,8 @@ def _doing(run: Run, rank: int, until_ns: int) -> str:
         """
         WITH last AS (
             SELECT stack FROM _samples JOIN processes USING (process, rank, pid)
-            WHERE rank = $1 AND tid = pid AND role <> 'loader' AND torch IS NOT NULL AND time_ns <= $2
+            WHERE rank = $1 AND tid = pid AND role <> 'loader' AND torch IS NOT NULL
+              AND time_ns <= $2
             QUALIFY time_ns > max(time_ns) OVER () - 1e9 ORDER BY wall_ns DESC LIMIT 1
         )
         SELECT name, parse_filename(file) AS file, line, depth, regexp_matches(file, $3) AS library
@@ -104,7 +105,8 @@ def _mismatch(calls: list[_Call]) -> Finding | None:
     return Finding(
         id="hang",
         rank=min(by_call.values(), key=len)[0],
-        message=f"The ranks disagree on call {calls[0].sequence} of group {calls[0].group}: {listed}.",
+        message=f"The ranks disagree on call {calls[0].sequence} of group {calls[0].group}: "
+        f"{listed}.",
         advice="Every member of a group must make the same calls, with the same sizes, in order.",
     )
 

@@ -7,7 +7,9 @@ from rungauge.run import tables
 from rungauge.run.reader import Run
 
 # Installed packages, the standard library, and code that has no file.
-LIBRARY = r"/(site|dist)-packages/|/lib(64)?/python3[^/]*/|^<frozen |/torchinductor_[^/]*/|/bin/torchrun$"
+LIBRARY = (
+    r"/(site|dist)-packages/|/lib(64)?/python3[^/]*/|^<frozen |/torchinductor_[^/]*/|/bin/torchrun$"
+)
 
 
 class Function(Struct):
@@ -54,7 +56,7 @@ def functions(run: Run, all_series: list[Series], limit: int) -> list[Function]:
         f"""
         WITH weights AS (
             SELECT stack, role = 'loader' AS loader, sum(cpu_ns) AS cpu, sum(gil_ns) AS gil,
-                   sum(CASE WHEN tid = p.pid AND (role = 'main' OR NOT $1) THEN wall_ns ELSE cpu_ns END) AS busy
+                   sum(if(tid = p.pid AND (role = 'main' OR NOT $1), wall_ns, cpu_ns)) AS busy
             FROM _samples s JOIN _process p USING (process)
             LEFT JOIN ({_first_steady(all_series)}) f ON f.process = p.stepper
             WHERE s.rank IS NOT NULL AND (NOT $1 OR s.step >= f.steady_from)
@@ -66,7 +68,8 @@ def functions(run: Run, all_series: list[Series], limit: int) -> list[Function]:
                        FILTER (NOT regexp_matches(file, $2)) AS called_from
             FROM frames GROUP BY stack
         ), lines AS (
-            SELECT name, file, line, called_from, loader, sum(busy) AS busy, sum(cpu) AS cpu, sum(gil) AS gil
+            SELECT name, file, line, called_from, loader,
+                   sum(busy) AS busy, sum(cpu) AS cpu, sum(gil) AS gil
             FROM weights JOIN places USING (stack) GROUP BY ALL
         )
         SELECT name, file, arg_max(line, busy) AS line,
@@ -112,10 +115,11 @@ def collectives(run: Run, all_series: list[Series]) -> list[Collective]:
         if mask.any()
     ]
     within = tables.select_rows(firsts, process="BIGINT", first="BIGINT")
+    steady_only = f"JOIN ({within}) f ON f.process = s.process AND s.step >= f.first"
     rows = run.query(
         f"""SELECT regexp_extract(name, '^\\S+') AS name, count(*) / $1 AS calls,
                    sum(bytes) / $1 AS bytes, sum(duration_ns) / $1 / 1e9 AS total_s
-            FROM _spans s {f"JOIN ({within}) f ON f.process = s.process AND s.step >= f.first" if firsts else ""}
+            FROM _spans s {steady_only if firsts else ""}
             WHERE kind = 'collective' GROUP BY 1 ORDER BY total_s DESC, 1""",
         [sum(int(mask.sum()) for mask in steady) or 1],
     )

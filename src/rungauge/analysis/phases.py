@@ -49,7 +49,9 @@ def split(
         labels[_covered(moments, starts[phases == phase], ends[phases == phase])] = phase
 
     backward_starts = np.sort(starts[phases == Phase.BACKWARD])
-    holds_backward = np.searchsorted(backward_starts, ends) > np.searchsorted(backward_starts, starts)
+    holds_backward = np.searchsorted(backward_starts, ends) > np.searchsorted(
+        backward_starts, starts
+    )
     own_work = (phases == Phase.OPTIMIZER) & ~holds_backward
     in_closure = (labels == Phase.OPTIMIZER) & ~_covered(moments, starts[own_work], ends[own_work])
 

@@ -47,8 +47,8 @@ class Rank(Struct, kw_only=True):
     device: None = None
     gc_s: float | None = None  # Per timed step.
     workers: int = 0
-    cpu_s: float | None = None  # These two count the rank's workers too.
-    peak_rss_bytes: int | None = None
+    cpu_s: float | None = None  # With its workers'.
+    peak_rss_bytes: int | None = None  # Of its largest process: forked ones share their pages.
 
 
 def _split(run: Run, own: Series, spans: Columns, on_device: bool) -> dict[str, np.ndarray]:
@@ -114,12 +114,14 @@ def _collection_pauses(run: Run, all_series: list[Series]) -> dict[int, float]:
 def ranks(run: Run, all_series: list[Series]) -> list[Rank]:
     usage = run.query(
         """
-        WITH used AS (SELECT rank, process, max(value) AS cpu FROM counters WHERE name = 'cpu_s' GROUP BY ALL),
-             held AS (SELECT rank, time_ns, sum(value) AS rss FROM counters WHERE name = 'rss_bytes' GROUP BY ALL)
         SELECT rank, any_value(node) AS node, count(*) FILTER (role = 'loader') AS workers,
-               (SELECT sum(cpu) FROM used WHERE used.rank = p.rank) AS cpu_s,
-               (SELECT max(rss) FROM held WHERE held.rank = p.rank)::BIGINT AS peak_rss_bytes
-        FROM processes p WHERE rank IS NOT NULL GROUP BY rank ORDER BY rank
+               sum(cpu) AS cpu_s, max(rss)::BIGINT AS peak_rss_bytes
+        FROM processes LEFT JOIN (
+            SELECT process, max(value) FILTER (name = 'cpu_s') AS cpu,
+                   max(value) FILTER (name = 'rss_bytes') AS rss
+            FROM counters GROUP BY process
+        ) USING (process)
+        WHERE rank IS NOT NULL GROUP BY rank ORDER BY rank
         """
     )
     found = {row["rank"]: Rank(**row) for row in usage}
@@ -134,7 +136,7 @@ def ranks(run: Run, all_series: list[Series]) -> list[Rank]:
     )
     on_device = run.columns(
         f"""SELECT DISTINCT process FROM stored_spans WHERE kind = {Kind.COLLECTIVE:d}
-            AND name IN (SELECT id FROM _name WHERE list_contains(?, split_part(text, ':', 1) || ':'))""",
+            AND name IN (SELECT id FROM _name WHERE split_part(text, ':', 1) || ':' IN ?)""",
         [DEVICE_BACKENDS],
     )["process"]
     by_rank: dict[int, list[Series]] = defaultdict(list)

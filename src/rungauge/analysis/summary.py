@@ -33,7 +33,9 @@ def _sampling_rate(run: Run) -> float | None:
     rates = [
         status.sampling_ticks / ((status.until_ns or status.time_ns) - status.since_ns) * 1e9
         for status in (recorder.status for recorder in run.recorders)
-        if status.since_ns and status.sampling_ticks and (status.until_ns or status.time_ns) > status.since_ns
+        if status.since_ns
+        and status.sampling_ticks
+        and (status.until_ns or status.time_ns) > status.since_ns
     ]
     return min(rates, default=None)
 

@@ -60,7 +60,7 @@ def profile(command: tuple[str, ...], quiet: bool, as_json: bool, **options: Any
     with suppress(OSError):  # Nobody may be reading any more.
         if recording.failure:
             click.echo(f"rungauge: {plain(recording.failure)}", err=True)
-        if recording.leads and (as_json or not quiet):
+        if recording.leads and (as_json or (sys.stderr and not quiet)):
             _show(recording, as_json)
     _exit_like(recording.returncode)
 

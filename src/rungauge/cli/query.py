@@ -22,7 +22,9 @@ def query(words: tuple[str, ...], as_json: bool) -> None:
       rungauge query runs/big "DESCRIBE events"
     """
     if len(words) > 2:
-        raise click.UsageError(f"Expected a run and a query, got {len(words)} words. Quote the SQL.")
+        raise click.UsageError(
+            f"Expected a run and a query, got {len(words)} words. Quote the SQL."
+        )
     run = api.load(words[0] if len(words) == 2 else None)
     if as_json:
         print_json(api.query(run, words[-1]))

@@ -72,7 +72,7 @@ def _heading(summary: Summary) -> Iterator[RenderableType]:
     if used:
         facts.append(f"CPU {_time(sum(rank.cpu_s or 0 for rank in used))}")
         memory = _size(max(rank.peak_rss_bytes or 0 for rank in used))
-        facts.append(f"memory {memory}" + " a rank" * (len(used) > 1))
+        facts.append(f"largest process {memory}")
     yield Text.assemble(state, ": ", ", ".join(facts))
     for finding in summary.findings[:_ROWS]:
         yield ""
@@ -109,7 +109,9 @@ def _phase(phases: Phases | None, name: str) -> float | None:
 def _steps(summary: Summary) -> Iterator[RenderableType]:
     if not (ranks := [rank for rank in summary.ranks if rank.step_s]):
         return
-    headers = (Text("comm." if n == "communication" else n, colour) for n, colour in _PHASES.items())
+    headers = (
+        Text("comm." if n == "communication" else n, colour) for n, colour in _PHASES.items()
+    )
     table = _table(*_figures("rank", "step", *headers))
     for rank in _shown(ranks):
         times = (_time(_phase(rank.phases, name)) for name in _PHASES)
@@ -117,7 +119,9 @@ def _steps(summary: Summary) -> Iterator[RenderableType]:
     if split := [rank for rank in ranks if rank.phases]:
         shares = []
         for name in _PHASES:
-            known = [s / (r.step_s or 1) for r in split if (s := _phase(r.phases, name)) is not None]
+            known = [
+                s / (r.step_s or 1) for r in split if (s := _phase(r.phases, name)) is not None
+            ]
             shares.append(f"{statistics.fmean(known):.0%}" if known else "")
         table.add_row("", "", *shares, style="dim")
     first = ranks[0]
@@ -138,7 +142,11 @@ def _steps(summary: Summary) -> Iterator[RenderableType]:
 def _functions(summary: Summary) -> Iterator[RenderableType]:
     if not summary.functions:
         return
-    table = _table(*_figures("time", "CPU"), Column("function", overflow="fold"), Column("line", overflow="fold"))
+    table = _table(
+        *_figures("time", "CPU"),
+        Column("function", overflow="fold"),
+        Column("line", overflow="fold"),
+    )
     total = sum(function.self_s for function in summary.functions)
     for function in summary.functions[:_ROWS]:
         if function.self_s < 0.005 * total:
@@ -147,8 +155,12 @@ def _functions(summary: Summary) -> Iterator[RenderableType]:
         if function.loader:
             name.append(" in loaders", "yellow")
         own = f"{function.file}:{function.line}"
-        place = ("from " if function.called_from else "") + os.path.basename(function.called_from or own)
-        table.add_row(_time(function.self_s), _time(function.cpu_s), name, Text(plain(place), "dim"))
+        place = ("from " if function.called_from else "") + os.path.basename(
+            function.called_from or own
+        )
+        table.add_row(
+            _time(function.self_s), _time(function.cpu_s), name, Text(plain(place), "dim")
+        )
     within = "in steps" if any(rank.steps for rank in summary.ranks) else "in all"
     rate = f", sampled at {summary.sampling_rate:.0f} Hz" if summary.sampling_rate else ""
     yield _section("Python", f"own time {within}{rate}", table)
@@ -164,14 +176,18 @@ def _operators(summary: Summary) -> Iterator[RenderableType]:
     if summary.collectives:
         table = _table(*_figures("time", "calls", "size"), Column("collective", overflow="fold"))
         for call in summary.collectives[:_ROWS]:
-            table.add_row(_time(call.total_s), _count(call.calls), _size(call.bytes), plain(call.name))
+            table.add_row(
+                _time(call.total_s), _count(call.calls), _size(call.bytes), plain(call.name)
+            )
         within = "a step" if any(rank.steps for rank in summary.ranks) else "in all"
         yield _section("Collectives", f"{within}, hidden time included", table)
 
 
 def _closing(summary: Summary) -> Iterator[RenderableType]:
     notes = Table.grid(Column(no_wrap=True, style="bold"), Column(overflow="fold"), padding=(0, 2))
-    held = [n + s.removeprefix(RECORDED) for n, s in summary.coverage.items() if s.startswith(RECORDED)]
+    held = [
+        n + s.removeprefix(RECORDED) for n, s in summary.coverage.items() if s.startswith(RECORDED)
+    ]
     lacking = {n: s for n, s in summary.coverage.items() if not s.startswith(RECORDED)}
     if "clocks" in lacking:
         held.append(f"clocks {lacking.pop('clocks')}")

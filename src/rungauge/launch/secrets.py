@@ -64,9 +64,9 @@ def redact(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
     for previous, argument in zip(["", *command], command, strict=False):
         name, assigns, _ = argument.partition("=")
         follows_name = re.fullmatch(r"-[\w.-]+", previous) and _is_secret(previous)
-        if follows_name and not argument.startswith("--"):
-            argument = HIDDEN
-        elif previous in ("-u", "--user") and re.fullmatch(r"[^\s:/]+:\S+", argument):
+        if (follows_name and not argument.startswith("--")) or (
+            previous in ("-u", "--user") and re.fullmatch(r"[^\s:/]+:\S+", argument)
+        ):
             argument = HIDDEN
         elif assigns and re.fullmatch(r"[\w.+-]+", name) and _is_secret(name):
             argument = f"{name}={HIDDEN}"

@@ -87,6 +87,6 @@ def environment(pid: int | str) -> dict[str, str]:
 
 
 # Without them the file is missing, or shows zeros.
-HAS_SCHEDULER_STATISTICS = (
-    os.path.exists("/proc/self/schedstat") and read("self/schedstat").split()[2:] != [b"0"]
-)
+HAS_SCHEDULER_STATISTICS = os.path.exists("/proc/self/schedstat") and read(
+    "self/schedstat"
+).split()[2:] != [b"0"]

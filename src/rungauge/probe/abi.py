@@ -1,4 +1,4 @@
-"""PyTorch's private C++ interface: its symbols, and the verdict on whether it works in this build."""
+"""PyTorch's private C++ interface: its symbols, and whether it works in this build."""
 
 from __future__ import annotations
 

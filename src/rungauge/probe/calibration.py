@@ -67,7 +67,9 @@ class Bench:
                 elif kind == wire.END and key in begun:
                     ended.append(begun.pop(key))
         known = {key: text.rstrip(b"\0").decode() for key, text in texts.items()}
-        return [(known[n], known.get(i), None if b < 0 else b, known.get(g)) for n, i, b, g in ended]
+        return [
+            (known[n], known.get(i), None if b < 0 else b, known.get(g)) for n, i, b, g in ended
+        ]
 
     def call_range(self, name: str, *inputs: object) -> None:
         autograd = self.torch.autograd
@@ -175,7 +177,9 @@ def prove_groups(bench: Bench) -> None:
     construct = getattr(libtorch, constructor + "b", None) or getattr(libtorch, constructor)
     construct(info, names, 0, collective, 0, 0, 0, empty, empty, 0, 1, 1, 0)
     bench.adopt(group_name_at=info.raw.index(b"planted") - 16)
-    push = "_ZN3c1020ThreadLocalDebugInfo5_pushENS_13DebugInfoKindESt10shared_ptrINS_13DebugInfoBaseEE"  # noqa: E501
+    push = (
+        "_ZN3c1020ThreadLocalDebugInfo5_pushENS_13DebugInfoKindESt10shared_ptrINS_13DebugInfoBaseEE"
+    )
     shared = (c_void_p * 2)(ctypes.addressof(info), None)
     getattr(libtorch, push)(c_void_p(bench.library.torch.comms_kind), shared)
     bench.call_range("nccl:test")

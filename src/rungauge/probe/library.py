@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import c_char, c_char_p, c_int, c_int64, c_uint8, c_uint32, c_uint64, c_void_p, py_object
+from ctypes import (
+    c_char,
+    c_char_p,
+    c_int,
+    c_int64,
+    c_uint8,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
 
 from . import wire
 
@@ -50,7 +60,7 @@ class Library:
         if error := native.rg_open(os.fsencode(spool)):
             raise OSError(error, os.strerror(error))
         self.spool = spool
-        self.control = wire.open_control(spool)
+        self.control = ctypes.POINTER(wire.Control).in_dll(native, "rg_control").contents
         self.torch = Torch.in_dll(native, "rg_torch")
         self.meter = Meter.in_dll(native, "rg_meter")
         self.modules = Modules.in_dll(native, "rg_modules")

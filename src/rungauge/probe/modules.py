@@ -45,7 +45,7 @@ class Modules:
         shared.grad_enabled = abi.address(abi.GRAD_ENABLED)
         shared.type_at, shared.type_name_at = TYPE_AT, TYPE_NAME_AT
 
-        def __init_subclass__(kind: type, /, **options: Any) -> None:
+        def __init_subclass__(kind: Any, /, **options: Any) -> None:
             super(base, kind).__init_subclass__(**options)
             self._claim(kind)
 

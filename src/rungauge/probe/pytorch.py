@@ -119,7 +119,9 @@ class Attachment:
                 library.note(loader=True)
                 library.replace(type(args[0]), "fetch", "DataLoader fetch", wire.DATA)
 
-        library.replace(data.dataloader._BaseDataLoaderIter, "__next__", None, wire.DATA, after=fetched)
+        library.replace(
+            data.dataloader._BaseDataLoaderIter, "__next__", None, wire.DATA, after=fetched
+        )
         library.replace(data.DataLoader, "_get_iterator", "DataLoader start", wire.DATA)
         library.replace(data._utils.fetch._BaseDatasetFetcher, "__init__", after=fetcher_made)
 
@@ -133,7 +135,12 @@ class Attachment:
 
         name = "_engine_run_backward"
         self._library.replace(
-            autograd.graph, name, "backward", wire.BACKWARD, before=groups.backward_starts, after=after
+            autograd.graph,
+            name,
+            "backward",
+            wire.BACKWARD,
+            before=groups.backward_starts,
+            after=after,
         )
         setattr(autograd, name, getattr(autograd.graph, name))
 

@@ -13,7 +13,7 @@ import time
 
 VERSION = 1
 
-# Lines: the spool's path less its node, the first node, a new spool's settings, the agent's command.
+# Lines: the spool's path less its node, the first node, a spool's settings, the agent's command.
 VARIABLE = "RUNGAUGE_PROBE"
 
 BEGIN, END, DETAIL, TEXT, NOTE, STEP = range(1, 7)

@@ -1,4 +1,4 @@
-"""Records on a node to which a launcher has carried the job. The job's first probe there starts it."""
+"""Records on a node to which a launcher has carried the job. The first probe there starts it."""
 
 import os
 import sys

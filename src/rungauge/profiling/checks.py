@@ -36,7 +36,8 @@ model = torch.nn.Linear(7, 3)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 distributed = torch.distributed.is_available() and torch.distributed.is_gloo_available()
 if distributed:
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
 for _ in range(4):
     model(torch.ones(5, 7)).sum().backward()
     optimizer.step()
@@ -55,7 +56,9 @@ class Check(Struct):
 
 
 def _record(python: str, source: str, output: Path) -> Recording:
-    return Recording(Session(checked(ops="all"), output, False, "doctor").launch([*_QUIET, python, "-c", source]))
+    return Recording(
+        Session(checked(ops="all"), output, False, "doctor").launch([*_QUIET, python, "-c", source])
+    )
 
 
 def _ptrace_scope() -> int:

@@ -94,7 +94,9 @@ class Collector:
             if memory := next((m for m in memories if m and m.step_ends), None):
                 own = (rows["process"] == process) & (steps == NULL)
                 numbers = np.array([*memory.step_numbers, memory.step_numbers[-1] + 1])
-                steps[own] = numbers[np.searchsorted(memory.step_ends, rows["start_ns"][own], "right")]
+                steps[own] = numbers[
+                    np.searchsorted(memory.step_ends, rows["start_ns"][own], "right")
+                ]
         rows["step"] = steps
 
     def _forget(self, batch: Batch, now: int) -> None:

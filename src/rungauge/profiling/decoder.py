@@ -151,7 +151,9 @@ class Decoder(Struct):
         marks = np.flatnonzero(types <= wire.END)
         held = tables.row_count(carried)
         strays = np.array(memory.stray_ends, np.int64).reshape(-1, 2)
-        keys = np.concatenate((carried.get("key", strays[:0, 0]), strays[:, 0], records["key"][marks]))
+        keys = np.concatenate(
+            (carried.get("key", strays[:0, 0]), strays[:, 0], records["key"][marks])
+        )
         times = np.concatenate(
             (carried.get("start_ns", strays[:0, 1]), strays[:, 1], records["time"][marks])
         )
@@ -202,7 +204,11 @@ def _file(events: Columns, rows: spans.Mask, batch: Batch) -> None:
     stored = {name: column for name, column in events.items() if name in tables.EVENT}
     operators = events["kind"] == Kind.OP
     shaped = operators & (events.get("shaped", NULL) != NULL)
-    for table, member in (("spans", ~operators), ("shaped", shaped), ("operators", operators & ~shaped)):
+    for table, member in (
+        ("spans", ~operators),
+        ("shaped", shaped),
+        ("operators", operators & ~shaped),
+    ):
         if len(chosen := np.flatnonzero(rows & member)):
             columns = tables.take(stored, chosen)
             batch.tables[table].append({n: c for n, c in columns.items() if c.max() != NULL})

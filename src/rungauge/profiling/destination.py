@@ -34,7 +34,9 @@ def _label(command: Sequence[str]) -> str:
 def claim(
     output: Path | None, command: Sequence[str], options: Options, task: Task | None, force: bool
 ) -> Destination:
-    job = hashlib.blake2b(os.fsencode(task.job) if task else os.urandom(16), digest_size=6).hexdigest()
+    job = hashlib.blake2b(
+        os.fsencode(task.job) if task else os.urandom(16), digest_size=6
+    ).hexdigest()
     now = datetime.now().astimezone()
     manifest = Manifest(
         version=VERSION,
@@ -45,7 +47,9 @@ def claim(
         options=msgspec.to_builtins(options),
     )
     # Where the next launch cannot be told from this one, a task knows its own folder by this name.
-    name = f"task{task.number}" + f"-restart{task.restart}" * bool(task.restart) if task else "task0"
+    name = (
+        f"task{task.number}" + f"-restart{task.restart}" * bool(task.restart) if task else "task0"
+    )
     if task and task.total is None:
         name += f"-{host.node_name()}"
     if output is not None:

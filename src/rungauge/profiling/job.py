@@ -16,6 +16,8 @@ from rungauge.errors import RungaugeError
 ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 FORWARDED = (*ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)
 
+Caught = queue.SimpleQueue[int | None]
+
 # Slurm and pkill signal processes one by one.
 _SIGNAL_SPREAD_S = 0.05
 
@@ -41,9 +43,9 @@ def check_command(command: Sequence[str]) -> None:
 
 
 @contextmanager
-def caught_signals(numbers: Sequence[int]) -> Iterator["queue.SimpleQueue[int | None]"]:
+def caught_signals(numbers: Sequence[int]) -> Iterator[Caught]:
     """Queues signals instead of acting on them. Ignored ones stay ignored, for the job too."""
-    caught: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+    caught = Caught()
     previous = {}
     if threading.current_thread() is threading.main_thread():
         for number in numbers:
@@ -91,38 +93,48 @@ class _Witness:
 
 
 class Job:
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], caught: Caught
+    ) -> None:
         self.signals: list[int] = []
         self.ended = threading.Event()
+        self._caught = caught
+        self._witness = None
+        with suppress(OSError):
+            self._witness = _Witness()
         try:
             self._process = subprocess.Popen(command, env=environment, close_fds=False)
         except (OSError, ValueError) as error:
+            self._dismiss_witness()
             cause = getattr(error, "strerror", error)
             raise RungaugeError(
                 f"Cannot start {command[0]!r}: {cause}. If it is a script, check its #! line."
             ) from None
         self.pid = self._process.pid
+        self._before_start = caught.qsize()
 
-    def wait(self, caught: "queue.SimpleQueue[int | None]") -> int:
+    def _dismiss_witness(self) -> None:
+        if self._witness:
+            self._witness.close()
+
+    def wait(self) -> int:
         """Forwards signals until the job ends. Returns its code, negative after a signal."""
+        caught = self._caught
 
         def reap() -> None:
             self._process.wait()
             caught.put(None)
 
         threading.Thread(target=reap, name="rungauge reaper", daemon=True).start()
-        witness = None
-        with suppress(OSError):
-            witness = _Witness()
         while self._process.returncode is None or not caught.empty():
             # The timeout lets handlers run when the kernel woke another thread.
             with suppress(queue.Empty, ProcessLookupError):
                 if (number := caught.get(timeout=0.25)) is not None:
                     self.signals.append(number)
-                    shared = witness and witness.saw(number)
-                    if not shared or os.getpgid(self.pid) != os.getpgrp():
+                    shared = self._witness and self._witness.saw(number)
+                    missed = len(self.signals) <= self._before_start
+                    if missed or not shared or os.getpgid(self.pid) != os.getpgrp():
                         self._process.send_signal(number)
         self.ended.set()
-        if witness:
-            witness.close()
+        self._dismiss_witness()
         return self._process.returncode

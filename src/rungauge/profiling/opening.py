@@ -35,7 +35,12 @@ def open_share(
         environment=secrets.settings(os.environ),
         task=task,
         restart=restart,
-        owner=(procfs.boot_id(), procfs.namespace("self"), os.getpid(), procfs.stat(os.getpid()).started),
+        owner=(
+            procfs.boot_id(),
+            procfs.namespace("self"),
+            os.getpid(),
+            procfs.stat(os.getpid()).started,
+        ),
         spool=spool,
         max_bytes=options.max_bytes,
         started_ns=started,
@@ -49,6 +54,8 @@ def open_share(
     (folder / "journal-0").touch()
     write_json(folder / RECORDER, document)
     if spool:
-        Path(spool, spools.OWNER).write_bytes(msgspec.json.encode((str(folder.absolute()), document)))
+        Path(spool, spools.OWNER).write_bytes(
+            msgspec.json.encode((str(folder.absolute()), document))
+        )
         spools.lend_verdicts(Path(spool))
     return document

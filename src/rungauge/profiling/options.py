@@ -60,7 +60,12 @@ def checked(
     if options.rate is not None:
         _require(0.1 <= options.rate <= FASTEST_RATE, "--rate", rate, f"from 0.1 to {FASTEST_RATE}")
     if options.duration_s is not None:
-        _require(0 < options.duration_s < LONGEST_S, "--duration", duration, "positive, and under ten years")
+        _require(
+            0 < options.duration_s < LONGEST_S,
+            "--duration",
+            duration,
+            "positive, and under ten years",
+        )
     _require(options.delay_s < LONGEST_S, "--delay", delay, "under ten years")
     _require(steps is None or 0 < steps < 1 << 62, "--steps", steps, "1 or more")
     _require(ops in get_args(Ops), "--ops", repr(ops), "auto, all or none")

@@ -32,14 +32,18 @@ _RESTING_S = 0.05
 class Recorder:
     """One thread samples. The one that calls `run` stores, and may wait for a slow disk."""
 
-    def __init__(self, folder: Path, document: Document, options: Options, root: int | None) -> None:
+    def __init__(
+        self, folder: Path, document: Document, options: Options, root: int | None
+    ) -> None:
         self.status = msgspec.structs.replace(document.status)
         self._options = options
         self._spool = Path(document.spool) if document.spool else None
         self._control = wire.open_control(document.spool) if document.spool else wire.Control()
         self._ledger = Ledger(wire.node_key())
         self._namespace = procfs.namespace("self")
-        self._collector = Collector(self._spool or folder, self._ledger, Checkpoint(), writable=True)
+        self._collector = Collector(
+            self._spool or folder, self._ledger, Checkpoint(), writable=True
+        )
         self._writer = Writer(Share(folder, document), options.max_bytes)
         self._since_ns = options.started_ns - document.wall_offset_ns + int(options.delay_s * 1e9)
         self._until_ns = self._since_ns + int((options.duration_s or 1e9) * 1e9)
@@ -62,12 +66,16 @@ class Recorder:
     @property
     def lost_a_process(self) -> bool:
         """Whether a Python other than the command itself ended without its exit handlers."""
-        return any(self._ledger.processes[key].ended for key in self._ledger.unexited - {self._root})
+        return any(
+            self._ledger.processes[key].ended for key in self._ledger.unexited - {self._root}
+        )
 
     def run(self, wait: Callable[[float], bool]) -> None:
         """Records until `wait(seconds)` says that the job is over, or the duration has passed."""
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], min(limits[1], 65536)), limits[1]))
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(limits[0], min(limits[1], 65536)), limits[1])
+        )
         sampler = threading.Thread(target=self._sample, name="rungauge sampler", daemon=True)
         sampler.start()
         try:
@@ -82,6 +90,7 @@ class Recorder:
             sampler.join()
             self._watcher.count(self._sampling)
             self._watcher.release()
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         self.flush()
         while any(ring.unread for ring in self._collector.rings.open.values()):
             self.flush()

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -32,7 +33,7 @@ class Recording(Run):
         """Gives the job's other tasks a moment to finish their shares."""
         deadline = time.monotonic() + seconds
         total = self._task.total if self._task else None
-        finished = set()
+        finished: set[Path] = set()
         while total and total > 1 and len(finished) < total and time.monotonic() < deadline:
             for share in set(folder.recorder_folders(self.path, self.manifest.job)) - finished:
                 with suppress(OSError, ValueError):

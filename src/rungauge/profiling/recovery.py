@@ -1,4 +1,4 @@
-"""What a killed recorder left in its spool: read by the next reader, stored by the next recorder."""
+"""What a killed recorder left in its spool: readers show it, and the next recorder stores it."""
 
 import os
 from contextlib import suppress
@@ -42,7 +42,9 @@ def _recover(share: Share) -> Collector | None:
         return None
     if start.version != wire.VERSION:
         return None
-    collector = Collector(spool, Ledger(recorder.node_key, recorder.processes), start, writable=False)
+    collector = Collector(
+        spool, Ledger(recorder.node_key, recorder.processes), start, writable=False
+    )
     collector.scan()
     for _ in range(len(collector.rings.open)):
         entry = collector.collect(status, {}, {})

@@ -48,6 +48,7 @@ class Session:
         if self._task:
             options.max_bytes //= self._task.on_node
         self._recorder: Recorder | None = None
+        self._spool: str | None = None
 
     def _open(self, command: Sequence[str], spool_path: str | None) -> Document:
         task = self._task
@@ -76,7 +77,9 @@ class Session:
     def _environment(self, base: str | None) -> dict[str, str]:
         environment = dict(os.environ)
         # Python sets this for itself in the C locale, and the job must not inherit it.
-        if environment.get("LC_CTYPE") == "C.UTF-8" and "LC_CTYPE" not in procfs.environment("self"):
+        if environment.get("LC_CTYPE") == "C.UTF-8" and "LC_CTYPE" not in procfs.environment(
+            "self"
+        ):
             del environment["LC_CTYPE"]
         if base:
             settings = " ".join(map(str, self._options.spool_settings))
@@ -90,10 +93,10 @@ class Session:
         check_command(command)
         with caught_signals(FORWARDED) as caught:
             base, path = self._create_spool() or (None, None)
-            document = None
+            self._spool, document = path, None
             try:
                 document = self._open(command, path)
-                job = Job(command, self._environment(base))
+                job = Job(command, self._environment(base), caught)
             except RungaugeError:
                 if path:
                     spool.remove(Path(path))
@@ -109,7 +112,7 @@ class Session:
                 target=self._record, args=(document, job.pid, job.ended.wait), name="rungauge"
             )
             thread.start()
-            code = self._outcome.returncode = job.wait(caught)
+            code = self._outcome.returncode = job.wait()
             thread.join()
             self._outcome.signals = job.signals
             lost = code != 0 and self._recorder is not None and self._recorder.lost_a_process
@@ -126,7 +129,9 @@ class Session:
 
             def wait(seconds: float) -> bool:
                 time.sleep(seconds)
-                return not caught.empty() or (self._recorder is not None and self._recorder.deserted)
+                return not caught.empty() or (
+                    self._recorder is not None and self._recorder.deserted
+                )
 
             self._record(document, pid, wait)
             self._finish(None, interrupted=False)
@@ -148,6 +153,8 @@ class Session:
             if self._outcome.failure is None:
                 self._guarded(lambda: recorder.finish(exit_code, interrupted))
             recorder.close()
+        elif self._spool:
+            spool.remove(Path(self._spool))
 
     def _guarded(self, action: Callable[[], None]) -> None:
         """No failure of ours may reach the job or replace its exit code."""
@@ -170,4 +177,6 @@ def _check_attachable(pid: int) -> list[str]:
             "be 0; otherwise start it under `rungauge profile`, or use sudo."
         ) from None
     except OSError:
-        raise RungaugeError(f"There is no process {pid}. Find its pid with `pgrep -a python`.") from None
+        raise RungaugeError(
+            f"There is no process {pid}. Find its pid with `pgrep -a python`."
+        ) from None

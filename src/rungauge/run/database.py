@@ -19,7 +19,8 @@ _STEP_BOUNDS = """
 SELECT process, source, min(step) AS first_step, min(start_ns) AS first_start_ns,
        min(start_ns + duration_ns) AS first_end_ns,
        min(start_ns + duration_ns, 2)[-1] AS settled_ns, max(start_ns + duration_ns) AS last_step_ns
-FROM stored_steps GROUP BY ALL QUALIFY source = max(source) OVER (PARTITION BY process)
+FROM stored_steps GROUP BY process, source
+QUALIFY source = max(source) OVER (PARTITION BY process)
 """
 
 
@@ -86,7 +87,9 @@ class Database:
             for r, shift in [(share.recorder, self._shift(share))]
             for key in r.processes
         ]
-        places = tables.select_rows(rows, process="BIGINT", node="INT", shift="BIGINT", restart="INT")
+        places = tables.select_rows(
+            rows, process="BIGINT", node="INT", shift="BIGINT", restart="INT"
+        )
         found = self.connection.execute(
             f"""
             SELECT node, (hash(restart, process_group, sequence) >> 1)::BIGINT AS call,

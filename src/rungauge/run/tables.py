@@ -103,10 +103,12 @@ def select_arrays(database: "DuckDBPyConnection", alias: str, table: str, column
     if rows:
         database.register(alias, columns)
     fields = ", ".join(
-        f"nullif({name}, {NULL}) AS {name}" if rows and name in columns else f"NULL::BIGINT AS {name}"
+        f"nullif({name}, {NULL}) AS {name}"
+        if rows and name in columns
+        else f"NULL::BIGINT AS {name}"
         for name in TABLES[table]
     )
-    return f"SELECT {fields} FROM {alias}" if rows else f"SELECT {fields} LIMIT 0"
+    return f"SELECT {fields} FROM {alias}" if rows else f"SELECT {fields} WHERE false"
 
 
 def select_rows(rows: object, **types: str) -> str:

@@ -36,7 +36,9 @@ class Writer:
         self._journal_limit = min(_LARGEST_JOURNAL, max_bytes // 4)
         self._parts_limit = max_bytes - self._journal_limit
         self._small = min(4 << 20, max_bytes // 64)
-        self._serial = max((int(p.file[:-8].split("-")[1]) for p in self._recorder.parts), default=0)
+        self._serial = max(
+            (int(p.file[:-8].split("-")[1]) for p in self._recorder.parts), default=0
+        )
 
     @cached_property
     def _database(self) -> "DuckDBPyConnection":

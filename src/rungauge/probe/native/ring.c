@@ -27,7 +27,7 @@
 #define SILENCE_NS 10000000000LL
 #define RETRY_NS 100000000LL
 
-struct control *control;
+EXPORT struct control *rg_control;
 volatile int paused;
 __thread struct ring *own_ring;
 
@@ -51,7 +51,7 @@ static void identify(void) {
     for (int skipped = 0; field && skipped < 20; skipped++) field = strchr(field + 1, ' ');
     identity.started = field ? strtoull(field, NULL, 10) : 0;
     /* Under Yama only ancestors may read a process, and the recorder is not always one. */
-    if (control->recorder) prctl(0x59616d61 /* PR_SET_PTRACER */, control->recorder, 0, 0, 0);
+    if (rg_control->recorder) prctl(0x59616d61 /* PR_SET_PTRACER */, rg_control->recorder, 0, 0, 0);
 }
 
 static size_t file_bytes(uint64_t capacity) {
@@ -59,8 +59,8 @@ static size_t file_bytes(uint64_t capacity) {
 }
 
 static int affordable(size_t bytes) {
-    int silent = now() - control->heartbeat > SILENCE_NS;
-    int64_t backlog = control->allocated - control->freed + bytes;
+    int silent = now() - rg_control->heartbeat > SILENCE_NS;
+    int64_t backlog = rg_control->allocated - rg_control->freed + bytes;
     struct statvfs disk;
     if (backlog > (silent ? ORPHAN_BACKLOG_BYTES : BACKLOG_BYTES)) return 0;
     /* The job may need this file system too. */
@@ -84,7 +84,7 @@ static struct header *map_ring(uint64_t capacity) {
         unlink(path);
         return NULL;
     }
-    __atomic_add_fetch(&control->allocated, bytes, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&rg_control->allocated, bytes, __ATOMIC_RELAXED);
     *header = identity;
     header->tid = tid;
     __atomic_store_n(&header->capacity, capacity, __ATOMIC_RELEASE);
@@ -118,14 +118,14 @@ static int advance(struct ring *ring, uint64_t count) {
 }
 
 struct ring *make_room(uint64_t count) {
-    if (control->state == STOPPED) return NULL;
+    if (rg_control->state == STOPPED) return NULL;
     int saved_errno = errno;
     struct ring *ring = own_ring;
     if (!ring && (ring = own_ring = calloc(1, sizeof *ring))) pthread_setspecific(on_thread_exit, ring);
     if (ring && ring->header)
         ring->limit = __atomic_load_n(&ring->header->tail, __ATOMIC_ACQUIRE) + ring->mask + 1;
     if (!ring || (ring->head + count > ring->limit && !advance(ring, count))) {
-        __atomic_add_fetch(&control->dropped, 1, __ATOMIC_RELAXED);
+        __atomic_add_fetch(&rg_control->dropped, 1, __ATOMIC_RELAXED);
         ring = NULL;
     }
     errno = saved_errno;
@@ -200,10 +200,10 @@ EXPORT int rg_open(const char *folder) {
     snprintf(path, sizeof path, "%s/control", spool);
     int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0) return errno;
-    void *page = mmap(NULL, sizeof *control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    void *page = mmap(NULL, sizeof *rg_control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     if (page == MAP_FAILED) return ENOMEM;
-    control = page;
+    rg_control = page;
     identify();
     int error = pthread_key_create(&on_thread_exit, thread_exits);
     return error ? error : pthread_atfork(NULL, NULL, forked);
@@ -218,7 +218,7 @@ EXPORT void rg_begin(uint64_t key, const char *name, int kind, int phase) {
 }
 
 EXPORT void rg_end(uint64_t key) {
-    if (control->state != STOPPED) emit((struct record){.time = now(), .key = key, .type = END});
+    if (rg_control->state != STOPPED) emit((struct record){.time = now(), .key = key, .type = END});
 }
 
 EXPORT void rg_note(const char *text) {

@@ -42,7 +42,7 @@ struct ring {
     uint64_t known[KNOWN_TEXTS];
 };
 
-extern struct control *control;
+extern EXPORT struct control *rg_control;
 extern volatile int paused;
 extern __thread struct ring *own_ring;
 
@@ -52,7 +52,7 @@ static inline int64_t now(void) {
     return t.tv_sec * 1000000000LL + t.tv_nsec;
 }
 
-static inline int listening(void) { return control->state != STOPPED && !paused; }
+static inline int listening(void) { return rg_control->state != STOPPED && !paused; }
 
 struct ring *make_room(uint64_t count);
 

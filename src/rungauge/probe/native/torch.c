@@ -184,7 +184,7 @@ EXPORT void rg_record_operators(int observer, int64_t count) {
 }
 
 static inline void count_operator(void) {
-    if (LIKELY(++rg_meter.count < rg_meter.stop_at && control->state == RECORDING)) return;
+    if (LIKELY(++rg_meter.count < rg_meter.stop_at && rg_control->state == RECORDING)) return;
     rg_meter.resume_at = now() + rg_meter.rest;
     rg_record_operators(0, 0);
 }
@@ -210,7 +210,7 @@ static void operator_ends(const void *call, void *context) {
 
 static void ticks(const void *call) {
     (void)call;
-    if (rg_meter.window && !rg_meter.active && control->state == RECORDING && !paused &&
+    if (rg_meter.window && !rg_meter.active && rg_control->state == RECORDING && !paused &&
         now() >= rg_meter.resume_at)
         rg_record_operators(OPERATORS, rg_meter.window);
 }

@@ -225,7 +225,9 @@ class Interpreter:
         at = self._layout
         length = min(self._word(address + at.text_length), 4096)
         # The bits after `interned`, which is a whole byte in free-threaded builds since 3.14.
-        state = self._word(address + at.text_state) >> (8 if at.free_threaded and at.minor > 13 else 2)
+        state = self._word(address + at.text_state) >> (
+            8 if at.free_threaded and at.minor > 13 else 2
+        )
         width, compact, is_ascii = state & 7, state & 8, state & 16
         if width not in (1, 2, 4):
             raise Torn

@@ -1,0 +1,68 @@
+import contextlib
+import os
+import signal
+import subprocess
+
+import hypothesis
+import psutil
+import pytest
+import rig
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("RUNGAUGE_NO_SKIPS") and "optional" not in item.keywords:
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def isolated(tmp_path_factory):
+    """Keeps the tests off the network and out of the user's caches."""
+    shared = tmp_path_factory.getbasetemp().parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def start():
+    """Starts commands in sessions of their own, and ends whatever they leave."""
+    started = []
+
+    def start(words, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        words = list(map(str, words))
+        started.append(
+            subprocess.Popen(words, text=True, start_new_session=True, **pipes | options)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process, contextlib.suppress(psutil.Error, ProcessLookupError):
+            if process.poll() is None:
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        child.kill()
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def start_profile(start, tmp_path):
+    def start_profile(job, *options, **keywords):
+        words = [*rig.RUNGAUGE, "profile", "-o", tmp_path / "run", *options, "--", *job]
+        return start(words, **keywords)
+
+    return start_profile

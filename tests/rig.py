@@ -1,0 +1,113 @@
+"""Runs the installed command on the programs in `programs/`, as a user would."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+import rungauge
+
+PROGRAMS = Path(__file__).parent / "programs"
+ROOT = Path(__file__).parent.parent
+RUNGAUGE = [sys.executable, "-m", "rungauge"]
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
+
+
+def python(program, *arguments, interpreter=sys.executable):
+    return [interpreter, PROGRAMS / program, *map(str, arguments)]
+
+
+def torchrun(program, *arguments, ranks=2):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    words = [*launcher, *rendezvous, f"--nproc-per-node={ranks}", PROGRAMS / program]
+    return [*words, *map(str, arguments)]
+
+
+def need(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+def need_root():
+    if os.geteuid():
+        pytest.skip("needs root")
+
+
+def interpreter(version):
+    """From `make pythons`, or this one."""
+    path = ROOT / ".pythons" / version / "bin" / "python"
+    if version == "{}.{}".format(*sys.version_info):
+        return sys.executable
+    return path if path.exists() else pytest.skip(f"Python {version} is missing: make pythons")
+
+
+def command(*words, **options):
+    return subprocess.run(
+        [*RUNGAUGE, *map(str, words)], capture_output=True, text=True, errors="replace", **options
+    )
+
+
+def eventually(condition, seconds=60):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return value
+
+
+class Recorded:
+    def __init__(self, path, process=None):
+        self.path, self.process = path, process
+
+    @cached_property
+    def run(self):
+        return rungauge.load(self.path)
+
+    @cached_property
+    def summary(self):
+        return rungauge.summary(self.run)
+
+    @property
+    def truth(self):
+        """What the program measured for itself, and printed last."""
+        return json.loads(self.process.stdout.splitlines()[-1])
+
+    def rows(self, sql, *parameters):
+        return self.run.rows(sql, parameters)[1]
+
+    def column(self, sql, *parameters):
+        return [value for (value,) in self.rows(sql, *parameters)]
+
+    def value(self, sql, *parameters):
+        [value] = self.column(sql, *parameters)
+        return value
+
+    def count(self, name, where="true"):
+        return self.value(f"SELECT count(*) FROM events WHERE name = ? AND {where}", name)
+
+
+def record(folder, job, *options, code=0, prefix=(), **keywords):
+    path = Path(folder, "run")
+    words = [*prefix, *RUNGAUGE, "profile", "-o", path, *options, "--", *job]
+    process = subprocess.run(list(map(str, words)), capture_output=True, text=True, **keywords)
+    assert process.returncode == code, process.stderr
+    assert "rungauge: " not in process.stderr, process.stderr
+    return Recorded(path, process)
+
+
+def live_summary(path):
+    """None until the run has begun."""
+    return rungauge.summary(path) if any(Path(path).glob("*/recorder.json")) else None
+
+
+def unprivileged():
+    """A prefix that takes away all that root may do beyond owning its files."""
+    drop = ["--bounding-set=-all", "--inh-caps=-all", "--securebits=+noroot,+noroot_locked"]
+    return [] if os.geteuid() else [need("setpriv"), *drop]
