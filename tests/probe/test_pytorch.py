@@ -80,6 +80,11 @@ def test_every_operator_of_a_million(tmp_path):
     assert job.summary.complete
 
 
+def test_a_range_that_backward_opens_only_late(tmp_path):
+    job = record(tmp_path, python("late_range.py"), "--ops", "none")
+    assert job.column("SELECT step FROM events WHERE name = 'late' ORDER BY step") == [7, 9]
+
+
 def test_no_operators_when_asked(tmp_path):
     job = record(tmp_path, python("train.py", 4), "--ops", "none")
     assert job.value("SELECT count(*) FROM events WHERE kind = 'op'") == 0

@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 SYMBOLS = {
     "add": "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE",
-    "enable": "_ZN2at16reenableCallbackEm",
-    "disable": "_ZN2at15disableCallbackEm",
+    "remove": "_ZN2at14removeCallbackEm",
     "name": "_ZNK2at14RecordFunction4nameEv",
 }
 DEBUG_INFO = "_ZN3c1020ThreadLocalDebugInfo3getENS_13DebugInfoKindE"

@@ -45,14 +45,13 @@ class Budget:
 
     def without_steps(self) -> None:
         self._per_step, self._step_ns, self._has_shapes = 0, 0.0, False
-        self._meter.window = FOREVER if self._mode == wire.OPS_ALL else WINDOW
-        if self._mode == wire.OPS_NONE:
-            self._meter.window = 0
-        elif self._meter.active == SHAPES:
+        if self._mode != wire.OPS_NONE:
+            self._library.record_windows(FOREVER if self._mode == wire.OPS_ALL else WINDOW)
+        if self._meter.active == SHAPES:
             self._switch(OPERATORS, WINDOW)
 
     def stop(self) -> None:
-        self._meter.window = 0
+        self._library.record_windows(0)
         self._switch(OFF, 0)
 
     def _switch(self, observer: int, count: int) -> None:
@@ -87,7 +86,8 @@ class Budget:
 
     def plan(self, index: int) -> None:
         """Switches operators on or off for the step that starts now."""
-        self._meter.window = 0
+        if self._meter.window:
+            self._library.record_windows(0)
         allowance = 4 * self._per_step + 4 * FIRST_WINDOW
         if not self._has_shapes:
             self._has_shapes = True

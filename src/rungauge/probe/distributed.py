@@ -10,6 +10,7 @@ from .library import Library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 WAIT = "wait for communication"
@@ -34,7 +35,8 @@ def spans_of(ranks: list[int]) -> list[tuple[int, int, int]]:
 
 
 class Groups:
-    def __init__(self, library: Library, torch: Any) -> None:
+    def __init__(self, library: Library, torch: Any, on_group: Callable[[], None]) -> None:
+        self._on_group = on_group
         self._library = library
         self._torch = torch
         self._threads_before: set[str] = set()
@@ -59,6 +61,7 @@ class Groups:
             library.replace(operator, "_op", WAIT, wire.COMMUNICATION)
 
     def _forming(self, _: object) -> None:
+        self._on_group()
         self._threads_before = _threads()
 
     def _formed(self, args: Any, result: Any, _: int) -> None:

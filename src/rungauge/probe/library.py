@@ -30,7 +30,7 @@ OFF, OPERATORS, SHAPES = range(3)
 
 class Torch(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in ("add", "enable", "disable", "name", "debug_info")),
+        *((name, c_void_p) for name in ("add", "remove", "name", "debug_info")),
         *((name, c_void_p) for name in ("inspect", "comms_kind", "comms_vtable")),
         *((name, c_int64) for name in ("inputs_at", "extent_at", "list_tag", "group_name_at")),
         ("dtype_names", c_char * 24 * 64),
@@ -41,7 +41,7 @@ class Torch(ctypes.Structure):
 class Meter(ctypes.Structure):
     _fields_ = tuple(
         (name, c_int64)
-        for name in ("count", "stop_at", "since", "window", "rest", "resume_at", "active")
+        for name in ("count", "stop_at", "since", "window", "rest", "resume_at", "active", "ranges")
     )
 
 
@@ -74,6 +74,8 @@ class Library:
         self.classify = self._declare("classify", None, c_char_p, c_int, c_int)
         self.observe = self._declare("observe", None)
         self.record_operators = self._declare("record_operators", None, c_int, c_int64)
+        self.record_windows = self._declare("record_windows", None, c_int64)
+        self.observe_ranges = self._declare("observe_ranges", None, c_int)
         self.collection_hook = self._declare("collection_hook", py_object)
         self._note = self._declare("note", None, c_char_p)
         self._wrap = self._declare(

@@ -13,6 +13,7 @@ from .budget import WINDOW, Budget
 from .distributed import Groups
 from .library import Library
 from .modules import Modules
+from .ranges import Ranges
 from .steps import Steps
 
 TYPE_CHECKING = False
@@ -38,11 +39,11 @@ class Attachment:
         if not hasattr(torch, "_C"):
             return  # Someone's own module of that name.
         observing = self._attempt("operators", self._observe)
-        if not observing:
-            self._attempt("ranges", self._hook_ranges)
+        ranges = self._ranges = Ranges(self._library, torch)
+        self._attempt("ranges", ranges.allow_rest if observing else ranges.hook_python)
         self._budget = Budget(self._library, observing)
         self._steps = Steps(self._library, self._budget)
-        self._groups = Groups(self._library, torch)
+        self._groups = Groups(self._library, torch, ranges.keep_awake)
         self._modules = Modules(self._library, self._steps, torch.nn.Module)
         self._attempt("torch.compile", self._hide_from_compiler)
         self._attempt("data", self._hook_loaders)
@@ -82,24 +83,11 @@ class Attachment:
         abi.apply(self._library, verdict)
         abi.bind(self._library)
 
-    def _hook_ranges(self) -> None:
-        """Sees the ranges opened from Python, when the C++ observers are not to be trusted."""
-        library = self._library
-
-        def enter(args: Any) -> None:
-            name = str(args[0].name)
-            phase = next((phase for prefix, _, phase in abi.RANGES if name.startswith(prefix)), 0)
-            library.begin(id(args[0]), name.encode(errors="replace"), wire.ANNOTATION, phase)
-
-        ranges = self._torch.autograd.profiler.record_function
-        library.replace(ranges, "__enter__", before=enter)
-        library.replace(ranges, "__exit__", before=lambda args: library.end(id(args[0])))
-
     def _hide_from_compiler(self) -> None:
         """Keeps torch.compile from taking our callbacks for part of the model."""
         frames = self._torch._C._dynamo.eval_frame
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        owners = (Attachment, Groups, Modules, Steps)
+        owners = (Attachment, Groups, Modules, Ranges, Steps)
         pending = [f.__code__ for o in owners for f in vars(o).values() if hasattr(f, "__code__")]
         while pending:
             code = pending.pop()
@@ -128,8 +116,13 @@ class Attachment:
     def _hook_backward(self) -> None:
         autograd, groups, mark = self._torch.autograd, self._groups, self._steps.mark
 
+        def before(args: Any) -> None:
+            self._ranges.backward_starts()
+            groups.backward_starts(args)
+
         def after(_args: object, _result: object, began: int) -> None:
             groups.backward_ended()
+            self._ranges.backward_ended()
             self._modules.reclaim()
             mark(wire.BY_BACKWARD, 0, began)
 
@@ -139,7 +132,7 @@ class Attachment:
             name,
             "backward",
             wire.BACKWARD,
-            before=groups.backward_starts,
+            before=before,
             after=after,
         )
         setattr(autograd, name, getattr(autograd.graph, name))

@@ -39,7 +39,7 @@ RECORD = (
     ("flags", "B"),
     ("value", "I"),
 )
-LARGEST_CAPACITY = 256 * 1024
+LARGEST_CAPACITY = 512 * 1024
 
 # Where launchers put the rank, the most specific first.
 RANK_VARIABLES = (

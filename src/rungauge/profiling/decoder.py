@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from rungauge.probe import wire
 from rungauge.profiling import spans
-from rungauge.profiling.rings import Records
+from rungauge.profiling.rings import Records, join
 from rungauge.run import tables
 from rungauge.run.records import Kind
 from rungauge.run.tables import NULL, Column, Columns
@@ -54,7 +54,7 @@ class Decoder(Struct):
         memory = self.processes.setdefault(process, Memory())
         threads = sorted(threads, key=lambda thread: thread[0])
         pieces = [records for _, records in threads]
-        records = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        records = join(pieces)
         tids = np.repeat([tid for tid, _ in threads], [len(piece) for piece in pieces])
         types = records["type"].copy()
         rare = np.flatnonzero(types > wire.DETAIL)

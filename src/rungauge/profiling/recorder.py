@@ -25,7 +25,7 @@ from rungauge.run.writer import Writer
 
 _FLUSH_NS = 10**9
 _POLL_S = 0.1
-_HURRIED_POLL_S = 0.02
+_HURRIED_POLL_S = 0.01
 _RESTING_S = 0.05
 
 
@@ -52,7 +52,7 @@ class Recorder:
         self._root = self._watcher.adopt(root) if root else None
         self._sampling = self.status.since_ns is not None
         self._stop = threading.Event()
-        self._allocated = self._flushed_ns = 0
+        self._allocated = self._flushed_ns = self._hurried_until_ns = 0
 
     @property
     def expired(self) -> bool:
@@ -121,11 +121,12 @@ class Recorder:
         if control.allocated != self._allocated:
             self._allocated = control.allocated
             self._collector.scan(self._registered)
-        filling = self._collector.rings.filling
+        if filling := self._collector.rings.filling:
+            self._hurried_until_ns = now + _FLUSH_NS
         if filling or now - self._flushed_ns > _FLUSH_NS or control.wanted_at > control.flushed_at:
             self.flush()
         edges = [(edge - now) / 1e9 for edge in (self._since_ns, self._until_ns) if edge > now]
-        return min([_HURRIED_POLL_S if filling else _POLL_S, *edges])
+        return min([_HURRIED_POLL_S if now < self._hurried_until_ns else _POLL_S, *edges])
 
     def _registered(self, key: int, origin: Origin) -> None:
         """A probe has spoken, perhaps from a process that is no descendant of the command."""

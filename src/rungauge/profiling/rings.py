@@ -18,7 +18,14 @@ Records = NDArray[Any]
 
 _HEAD, _CLOSED, _CAPACITY, _TAIL = map(wire.HEADER.index, ("head", "closed", "capacity", "tail"))
 # Of one thread. It bounds the memory of a recorder that has fallen behind.
-_RECORDS_AT_ONCE = 2 * wire.LARGEST_CAPACITY
+_RECORDS_AT_ONCE = wire.LARGEST_CAPACITY
+
+
+def join(pieces: list[Records]) -> Records:
+    """As plain words, since NumPy copies structured arrays field by field."""
+    if len(pieces) == 1:
+        return pieces[0]
+    return np.concatenate([piece.view(np.int64) for piece in pieces]).view(RECORD)
 
 
 class Origin(NamedTuple):
@@ -84,7 +91,7 @@ class Rings:
     @property
     def filling(self) -> bool:
         """Whether some thread writes too fast to be left for a whole second."""
-        return any(ring.unread > wire.LARGEST_CAPACITY // 4 for ring in self.open.values())
+        return any(ring.unread > wire.LARGEST_CAPACITY // 8 for ring in self.open.values())
 
     def read(self) -> list[tuple[Origin, Records]]:
         """New records, each thread's in the order written."""

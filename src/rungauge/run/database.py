@@ -55,14 +55,17 @@ class Database:
             if part.table == table
         ]
         if table == "names":
-            fresh = tables.select_names({k: t for s in self._shares for k, t in s.names.items()})
+            sources = [tables.select_names({k: t for s in self._shares for k, t in s.names.items()})]
         else:
+            sources = [tables.select_nothing(table)]
             pieces = [piece for share in self._shares for piece in share.fresh.get(table, ())]
             if table == "spans":
                 pieces += [share.unfinished for share in self._shares]
-            columns = tables.concatenate(pieces)
-            fresh = tables.select_arrays(self.connection, f"_fresh_{table}", table, columns)
-        return f"{fresh} UNION ALL BY NAME {tables.select_files(files)}" if files else fresh
+            if fresh := tables.concatenate(pieces):
+                sources.append(tables.select_arrays(self.connection, f"_fresh_{table}", table, fresh))
+        if files:
+            sources.append(tables.select_files(files))
+        return " UNION ALL BY NAME ".join(sources)
 
     def _wall_offset(self, node: str) -> int:
         """Recorders of one node and boot share a clock, so they must share its offset too."""

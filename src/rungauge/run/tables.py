@@ -98,17 +98,14 @@ def connect(threads: int | None = None) -> "DuckDBPyConnection":
 
 
 def select_arrays(database: "DuckDBPyConnection", alias: str, table: str, columns: Columns) -> str:
-    """Registers the arrays, and returns SQL that reads them with the table's stored columns."""
-    rows = row_count(columns)
-    if rows:
-        database.register(alias, columns)
-    fields = ", ".join(
-        f"nullif({name}, {NULL}) AS {name}"
-        if rows and name in columns
-        else f"NULL::BIGINT AS {name}"
-        for name in TABLES[table]
-    )
-    return f"SELECT {fields} FROM {alias}" if rows else f"SELECT {fields} WHERE false"
+    """Registers the arrays, and returns SQL that reads those that are columns of the table."""
+    database.register(alias, columns)
+    fields = (f"nullif({name}, {NULL}) AS {name}" for name in TABLES[table] if name in columns)
+    return f"SELECT {', '.join(fields)} FROM {alias}"
+
+
+def select_nothing(table: str) -> str:
+    return f"SELECT {', '.join(f'NULL::BIGINT AS {name}' for name in TABLES[table])} WHERE false"
 
 
 def select_rows(rows: object, **types: str) -> str:
@@ -126,7 +123,7 @@ def select_names(names: dict[int, str]) -> str:
 def select_files(paths: Iterable[object]) -> str:
     # Without these, `lr=0.1/` would add a column and `run[1]` would be a pattern.
     files = ", ".join(literal(glob.escape(str(path))) for path in paths)
-    return f"SELECT * FROM read_parquet([{files}], hive_partitioning = false)"
+    return f"FROM read_parquet([{files}], hive_partitioning = false, union_by_name = true)"
 
 
 def literal(text: str) -> str:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 THINNABLE = (*tables.EVENT_TABLES, "samples", "counters")
 
 _LARGEST_JOURNAL = 32 << 20
+_LARGEST_ENTRY = 8 << 20  # One that is worth a part of its own skips the journal.
 _SMALL_PARTS = 8  # This many of one table are merged, to spare the file system.
 _LARGEST_RESERVE = 256 << 20
 
@@ -35,7 +36,7 @@ class Writer:
         self._journal_bytes = 0
         self._journal_limit = min(_LARGEST_JOURNAL, max_bytes // 4)
         self._parts_limit = max_bytes - self._journal_limit
-        self._small = min(4 << 20, max_bytes // 64)
+        self._small = min(1 << 19, max_bytes // 64)
         self._serial = max(
             (int(p.file[:-8].split("-")[1]) for p in self._recorder.parts), default=0
         )
@@ -47,7 +48,8 @@ class Writer:
     def append(self, entry: Entry) -> None:
         size = sum(len(column) for table in entry.tables.values() for column in table.values())
         self._keep_reserve(size)
-        if entry.status.finished or self._journal_bytes + size > self._journal_limit:
+        overflows = self._journal_bytes + size > self._journal_limit
+        if entry.status.finished or overflows or size > _LARGEST_ENTRY:
             self._share.absorb(entry)
             self.seal()
             return

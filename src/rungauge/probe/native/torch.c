@@ -7,7 +7,7 @@
 #include "ring.h"
 
 enum scope { SCOPE_FUNCTION, SCOPE_BACKWARD_FUNCTION, SCOPE_TORCHSCRIPT, SCOPE_USER = 7, SCOPES = 10 };
-enum observer { RANGES, OPERATORS, SHAPES, TICKS, OBSERVERS };
+enum observer { OFF, OPERATORS, SHAPES, TICKS, RANGES, OBSERVERS };
 
 /* at::RecordFunctionCallback */
 struct callback {
@@ -38,7 +38,7 @@ struct extent {
 /* Filled in by Python. */
 EXPORT struct {
     uint64_t (*add)(struct callback);
-    void (*enable)(uint64_t), (*disable)(uint64_t);
+    void (*remove)(uint64_t);
     const char *(*name)(const void *);
     const char *(*debug_info)(uintptr_t);
     void (*inspect)(const void *);
@@ -51,10 +51,19 @@ EXPORT struct {
 /* Operators are recorded until `count` reaches `stop_at`. While `window` is set, ticks resume
    them for that many operators after each rest. */
 EXPORT struct {
-    volatile int64_t count, stop_at, since, window, rest, resume_at, active;
+    volatile int64_t count, stop_at, since, window, rest, resume_at, active, ranges;
 } rg_meter;
 
-static uint64_t handles[OBSERVERS];
+/* Autograd copies every registered callback twice a node, disabled ones too. So they are
+   registered only while they are needed. */
+static struct callback observers[OBSERVERS];
+static uint64_t operator_handle, tick_handle, range_handle;
+
+static void swap(uint64_t *handle, int observer) {
+    uint64_t added = observer ? rg_torch.add(observers[observer]) : 0;
+    uint64_t before = __atomic_exchange_n(handle, added, __ATOMIC_RELAXED);
+    if (before) rg_torch.remove(before);
+}
 
 static struct rule {
     char prefix[32];
@@ -153,6 +162,7 @@ static inline struct record opening(const void *call, const char *name, int kind
 
 static void range_starts(const void *call) {
     if (rg_torch.inspect) rg_torch.inspect(call);
+    rg_meter.ranges++;
     if (!listening()) return;
     const char *name = rg_torch.name(call);
     const struct rule *rule = rules;
@@ -178,9 +188,15 @@ EXPORT void rg_record_operators(int observer, int64_t count) {
     int before = __atomic_exchange_n(&rg_meter.active, observer, __ATOMIC_RELAXED);
     rg_meter.stop_at = rg_meter.count + count;
     if (before == observer) return;
-    if (before) rg_torch.disable(handles[before]);
-    if (observer) rg_torch.enable(handles[observer]);
+    swap(&operator_handle, observer);
     if (!before || !observer) rg_meter.since = now();
+}
+
+EXPORT void rg_observe_ranges(int on) { swap(&range_handle, on ? RANGES : OFF); }
+
+EXPORT void rg_record_windows(int64_t operators) {
+    if (!operators != !tick_handle) swap(&tick_handle, operators ? TICKS : 0);
+    rg_meter.window = operators;
 }
 
 static inline void count_operator(void) {
@@ -265,8 +281,9 @@ EXPORT void rg_observe(void) {
     struct callback shapes = operators;
     shapes.start = shaped_operator_starts_entry;
     shapes.needs_inputs = true;
-    handles[RANGES] = rg_torch.add(ranges);
-    rg_torch.disable(handles[OPERATORS] = rg_torch.add(operators));
-    rg_torch.disable(handles[SHAPES] = rg_torch.add(shapes));
-    handles[TICKS] = rg_torch.add(tick);
+    observers[OPERATORS] = operators;
+    observers[SHAPES] = shapes;
+    observers[TICKS] = tick;
+    observers[RANGES] = ranges;
+    rg_observe_ranges(true);
 }
