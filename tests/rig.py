@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from functools import cached_property
 from pathlib import Path
@@ -111,3 +112,26 @@ def unprivileged():
     """A prefix that takes away all that root may do beyond owning its files."""
     drop = ["--bounding-set=-all", "--inh-caps=-all", "--securebits=+noroot,+noroot_locked"]
     return [] if os.geteuid() else [need("setpriv"), *drop]
+
+
+def build(compiler, source, *flags, output="program"):
+    """Compiles a file of `programs/native` into the current folder."""
+    words = [need(compiler), "-O2", PROGRAMS / "native" / source, "-o", output, *flags]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return Path(output).resolve()
+
+
+def mpirun(flavour, ranks=2):
+    options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    return [need(f"mpirun.{flavour}"), *(options if flavour == "openmpi" else []), "-n", str(ranks)]
+
+
+def unprofiled(job):
+    return subprocess.run(job, capture_output=True, text=True, check=True).stdout
+
+
+def nvidia_headers():
+    """From NVIDIA's own wheels."""
+    found = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/include"))
+    return [f"-I{folder}" for folder in found] or pytest.skip("NVIDIA's headers are not installed")

@@ -34,6 +34,9 @@ def profile(
     ops: Ops = "auto",
     budget: str | float = "1%",
     max_size: str | int = "1GB",
+    trace: str | Sequence[str] = (),
+    counters: str | Sequence[str] | None = None,
+    skip: str | Sequence[str] = (),
     job: str | None = None,
 ) -> Recording:
     """Runs `command` to its end and records it and its children, or reads the stacks of `pid`.
@@ -53,6 +56,9 @@ def profile(
         ops=ops,
         budget=budget,
         max_size=max_size,
+        trace=trace,
+        counters=counters,
+        skip=skip,
     )
     try:
         words = (
@@ -60,8 +66,8 @@ def profile(
         )
     except ValueError as error:
         raise RungaugeError(f"Cannot split {command!r}: {error}. Pass a list of words.") from None
-    if pid is not None and (words or steps):
-        raise RungaugeError("--pid reads stacks alone; leave out the command and --steps.")
+    if pid is not None and (words or steps or trace):
+        raise RungaugeError("--pid reads stacks alone; leave out the command, --steps and --trace.")
     session = Session(options, None if output is None else Path(output), force, job)
     outcome = session.launch(words) if pid is None else session.attach(pid)
     for number in dict.fromkeys(outcome.signals):

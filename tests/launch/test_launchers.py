@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import rig
-from rig import RUNGAUGE, Recorded, python, record
+from rig import RUNGAUGE, Recorded, mpirun, python, record
 
 JOB = python("launched.py")
 INSIDE = [*RUNGAUGE, "profile", "-o", "run", "--", *JOB]
@@ -22,11 +22,6 @@ def assert_one_run_of_two_ranks(job):
                FROM events WHERE name = 'gloo:all_reduce' GROUP BY sequence)"""
     )
     assert gap < 10e6
-
-
-def mpirun(flavour):
-    options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    return [rig.need(f"mpirun.{flavour}"), *(options if flavour == "openmpi" else []), "-n", "2"]
 
 
 @pytest.mark.parametrize("flavour", ["mpich", "openmpi"])

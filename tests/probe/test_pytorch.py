@@ -1,7 +1,5 @@
-import subprocess
-
 import pytest
-from rig import python, record, torchrun
+from rig import python, record, torchrun, unprofiled
 
 DATA, FORWARD, BACKWARD, OPTIMIZER, OTHER = 0.010, 0.020, 0.030, 0.015, 0.005
 
@@ -12,10 +10,6 @@ def assert_phases(rank, **planted):
         assert 0.98 * seconds <= getattr(rank.phases, f"{name}_s") < seconds * 1.3 + 0.009, name
     known = [getattr(rank.phases, name) or 0 for name in rank.phases.__struct_fields__]
     assert sum(known) == pytest.approx(rank.step_s)
-
-
-def unprofiled(job):
-    return subprocess.run(job, capture_output=True, text=True, check=True).stdout
 
 
 def test_phases_operators_ranges_and_shapes(tmp_path):

@@ -8,7 +8,21 @@ from rungauge.run.reader import Run
 from rungauge.run.records import Process
 
 RECORDED = "recorded"
+UNUSED = "not used"
 
+_NOT_LOADED = (
+    "the probe is not loaded in {}, which is static or setuid, or has no LD_PRELOAD or no sight "
+    "of rungauge's files"
+)
+# What it means that a runtime's library was loaded and the probe never met it.
+_UNMET = {
+    "openmp": "",
+    "ompt": "no region was seen: none ran, or the job has an OMPT tool of its own",
+    "cuda": "",
+    "trace": "",
+    "mpi": "its library was loaded, but MPI_Init was not seen",
+    "opencl": "its loader was not called or takes no layers; ocl-icd 2.3 or newer does",
+}
 _NO_PROBE = (
     "the probe did not start. The job replaced PYTHONPATH (append to it instead), "
     "ran Python with -I, -E or -S, or cannot see rungauge's files"
@@ -21,9 +35,15 @@ _FALLBACKS = {
 _THINNED = {
     "operators": "operators",
     "shaped": "operator shapes",
-    "spans": "phases, ranges and collectives",
+    "spans": "phases, ranges, collectives and MPI calls",
     "samples": "stack samples",
-    "counters": "CPU and memory readings",
+    "counters": "CPU, memory and GPU readings",
+    "native": "native samples",
+    "counts": "hardware and software counts",
+    "device": "kernels and launches",
+    "openmp": "OpenMP regions",
+    "io": "file I/O",
+    "calls": "traced calls",
 }
 
 
@@ -41,7 +61,7 @@ def _verdict(processes: list[Process], *subjects: str) -> str:
 def _python(run: Run, processes: list[Process]) -> str:
     pythons = [p for p in processes if p.python or p.probed or "python" in p.gaps]
     if not pythons:
-        return "no Python process was seen"
+        return UNUSED
     unread = [p for p in pythons if not p.python and "python" in p.gaps]
     if unread:
         return _verdict([*unread, *(Process(0, 0) for p in pythons if p.python)], "python")
@@ -50,8 +70,12 @@ def _python(run: Run, processes: list[Process]) -> str:
     return RECORDED
 
 
+def _no_probe(run: Run) -> str | None:
+    return next(filter(None, (r.status.coverage.get("probe") for r in run.recorders)), None)
+
+
 def _pytorch(run: Run, processes: list[Process], all_series: list[Series]) -> dict[str, str]:
-    if reason := next(filter(None, (r.status.coverage.get("probe") for r in run.recorders)), None):
+    if reason := _no_probe(run):
         return {"pytorch": f"not recorded: {reason}"}
     torches = [p for p in processes if p.torch and not p.loader]
     unprobed = [p for p in processes if p.python and not p.probed]
@@ -59,7 +83,7 @@ def _pytorch(run: Run, processes: list[Process], all_series: list[Series]) -> di
         where = f" in {units.counted(len(unprobed), 'process')}" if torches else ""
         return {"pytorch": f"not recorded{where}: {_NO_PROBE}"}
     if not torches:
-        return {"pytorch": "not imported"}
+        return {"pytorch": UNUSED}
     steps = "none found: no optimizer, backward pass, module or DataLoader ran"
     if all_series:
         [row] = run.query("SELECT mode(ended_by) AS source FROM steps")
@@ -102,12 +126,76 @@ def _shapes(run: Run, torches: list[Process]) -> str:
     return f"{RECORDED} on step {row['step']}"
 
 
+def _unprobed(processes: list[Process]) -> str | None:
+    if names := sorted({p.name for p in processes if p.preloaded is False}):
+        return _NOT_LOADED.format(", ".join(names[:3]))
+    return None
+
+
+def _unreadable(processes: list[Process]) -> str | None:
+    if names := sorted({p.name for p in processes if "native" in p.gaps}):
+        return f"not recorded in {', '.join(names[:3])}: it is setuid or otherwise protected"
+    return None
+
+
+def _runtime(name: str, processes: list[Process]) -> str:
+    """Judged by what the probe met, and by which libraries were loaded where it met nothing."""
+    users = [p for p in processes if name in p.runtimes or name in p.libraries]
+    gaps = [gap for p in users if (gap := p.runtimes.get(name) or _unprobed([p]))]
+    recorded = sum(p.runtimes.get(name) == "" for p in users)
+    if recorded and gaps:
+        return f"not recorded in {len(gaps)} of {recorded + len(gaps)} processes: {gaps[0]}"
+    if recorded:
+        return RECORDED
+    if gaps or (users and _UNMET[name]):
+        return f"not recorded: {gaps[0] if gaps else _UNMET[name]}"
+    return UNUSED
+
+
+def _runtimes(run: Run, processes: list[Process], has_steps: bool) -> dict[str, str]:
+    found = {name: _runtime(name, processes) for name in ("openmp", "mpi", "opencl", "cuda")}
+    if found["openmp"] == UNUSED:
+        found["openmp"] = _runtime("ompt", processes)
+    working = [p for p in processes if run.database.ranks[p.key] is not None]
+    found["io"] = RECORDED
+    if gap := _unprobed(working):
+        probed = any(p.preloaded for p in working)
+        found["io"] = f"not recorded{' in some processes' * probed}: {gap}"
+    with_torch = any(p.torch for p in processes) and run.manifest.options.get("ops") != "all"
+    for name in ("openmp", "cuda") if has_steps else ("openmp",):
+        if found[name] == RECORDED and with_torch:
+            found[name] += " with the operators"
+    kineto = [p.runtimes["kineto"] for p in processes if "kineto" in p.runtimes]
+    for name in ("hip", "level-zero"):
+        if any(name in p.libraries for p in processes):
+            found[name] = "not recorded: only PyTorch's use of it can be"
+    if kineto:
+        window = f"not recorded: {kineto[0]}" if kineto[0] else f"{RECORDED} on a few steps"
+        found |= dict.fromkeys(found.keys() & {"hip", "level-zero"} or {"device"}, window)
+    if run.manifest.options.get("trace"):
+        found["trace"] = _runtime("trace", processes)
+        if found["trace"] in (RECORDED, UNUSED) and not run.holds("calls"):
+            found["trace"] = "not recorded: no Python function that ran matches --trace"
+    if reason := _no_probe(run):
+        found = dict.fromkeys(found, f"not recorded: {reason}")
+    skipped = run.manifest.options.get("skip")
+    for name in skipped if isinstance(skipped, list) else ():
+        found[name] = f"not recorded: --skip {name}"
+    return found
+
+
 def coverage(run: Run, all_series: list[Series]) -> dict[str, str]:
     database = run.database
     processes = list(database.processes.values())
     found = {"python": _python(run, processes), **_pytorch(run, processes, all_series)}
-    for recorder in run.recorders:
-        found |= {k: v for k, v in recorder.status.coverage.items() if k != "probe"}
+    found |= _runtimes(run, processes, bool(all_series))
+    stated = [item for recorder in run.recorders for item in recorder.status.coverage.items()]
+    # A gap on any node shows, but a node without a GPU says nothing of the others.
+    for name, state in sorted(stated, key=lambda item: not item[1].startswith(RECORDED)):
+        if name != "probe" and not (name == "cuda" and found[name].startswith(RECORDED)):
+            found[name] = state
+    if found.get("native") == RECORDED and (gap := _unreadable(processes)):
+        found["native"] = gap
     if len(database.nodes) > 1:
         loose = len(database.nodes) - max(1, len(database.corrections))
         found["clocks"] = (

@@ -22,7 +22,7 @@ class _Call(NamedTuple):
     rank: int
     process: int
     name: str
-    sequence: int
+    sequence: int | None
     bytes: int | None
     peer: int | None
     direct: bool
@@ -35,8 +35,8 @@ def _latest_calls(run: Run) -> list[_Call]:
     _, rows = run.rows(
         """
         SELECT g.text, s.process_group, rank, process, n.text, sequence, bytes, peer,
-               regexp_matches(n.text, ':(send|recv)') AS direct, start_ns + offset_ns AS started,
-               started + duration_ns
+               sequence IS NULL OR regexp_matches(n.text, ':(send|recv)') AS direct,
+               start_ns + offset_ns AS started, started + duration_ns
         FROM stored_spans s JOIN _process USING (process)
         JOIN _name g ON g.id = s.process_group JOIN _name n ON n.id = s.name
         WHERE rank IS NOT NULL
@@ -51,31 +51,32 @@ def _latest_calls(run: Run) -> list[_Call]:
 def _doing(run: Run, rank: int, until_ns: int) -> str:
     """Where the rank's main thread spent its last second."""
     processes = run.query(
-        "SELECT process FROM processes WHERE rank = ? AND torch IS NOT NULL AND role <> 'loader'",
+        "SELECT DISTINCT process FROM _spans WHERE rank = ? AND kind IN ('collective', 'mpi')",
         [rank],
     )
-    if not processes:
+    main = "SELECT process FROM processes WHERE rank = ? AND torch IS NOT NULL AND role <> 'loader'"
+    if not (processes := processes or run.query(main, [rank])):
         return "was not recorded"
     if run.running and all(run.database.processes[p["process"]].ended for p in processes):
         return "has exited"
     found = run.query(
         """
         WITH last AS (
-            SELECT stack FROM _samples JOIN processes USING (process, rank, pid)
-            WHERE rank = $1 AND tid = pid AND role <> 'loader' AND torch IS NOT NULL
-              AND time_ns <= $2
-            QUALIFY time_ns > max(time_ns) OVER () - 1e9 ORDER BY wall_ns DESC LIMIT 1
+            SELECT stack FROM samples WHERE process IN $1 AND tid = pid AND time_ns <= $2
+            QUALIFY time_ns > max(time_ns) OVER () - 1e9 ORDER BY native, wall_ns DESC LIMIT 1
         )
-        SELECT name, parse_filename(file) AS file, line, depth, regexp_matches(file, $3) AS library
+        SELECT name, parse_filename(file) AS file, line, depth,
+               regexp_matches(file, $3) OR line IS NULL AS library
         FROM frames JOIN last USING (stack) ORDER BY depth
         """,
-        [rank, until_ns, LIBRARY],
+        [[p["process"] for p in processes], until_ns, LIBRARY],
     )
     if not found:
-        return "has no Python stack"
+        return "has no sampled stack"
     own = next((frame for frame in found if not frame["library"]), found[0])
     inner = f", inside {found[0]['name']}" if own["depth"] else ""
-    return f"{'is' if run.running else 'was'} in {own['name']} ({own['file']}:{own['line']}){inner}"
+    place = f"{own['file']}:{own['line']}" if own["line"] else own["file"]
+    return f"{'is' if run.running else 'was'} in {own['name']} ({place}){inner}"
 
 
 def _finding(run: Run, waiting: list[_Call], absent: list[int], waited_s: float) -> Finding:
@@ -84,11 +85,12 @@ def _finding(run: Run, waiting: list[_Call], absent: list[int], waited_s: float)
     waiters = units.format_ranks([call.rank for call in waiting]).capitalize()
     until_ns = call.start_ns + int(waited_s * 1e9)
     places = " ".join(f"Rank {rank} {_doing(run, rank, until_ns)}." for rank in absent[:3])
+    number = "" if call.sequence is None else f"call {call.sequence} of "
     return Finding(
         id="hang",
         rank=absent[0],
         message=f"{waiters} {verb} waited {units.format_seconds(waited_s)} in {call.name} "
-        f"(call {call.sequence} of group {call.group}) for {units.format_ranks(absent)}. {places}",
+        f"({number}group {call.group}) for {units.format_ranks(absent)}. {places}",
         advice="Every member of a group must make the same calls in the same order. Look for a "
         "branch, an exception, slow input or a shorter dataset on that rank.",
     )
@@ -118,7 +120,7 @@ def _in_groups(run: Run, calls: list[_Call], patience_s: float, now: int) -> Ite
         by_group[call.group_id].append(call)
     recorded = {rank for rank in run.database.ranks.values() if rank is not None}
     for group, own in by_group.items():
-        newest = max(call.sequence for call in own)
+        newest = max(call.sequence or 0 for call in own)
         ahead = [call for call in own if call.sequence == newest]
         # On a device the host's call returns at once, so it is the silence that tells.
         queued = any(call.name.startswith(DEVICE_BACKENDS) for call in ahead)

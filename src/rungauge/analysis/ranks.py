@@ -118,7 +118,7 @@ def ranks(run: Run, all_series: list[Series]) -> list[Rank]:
                sum(cpu) AS cpu_s, max(rss)::BIGINT AS peak_rss_bytes
         FROM processes LEFT JOIN (
             SELECT process, max(value) FILTER (name = 'cpu_s') AS cpu,
-                   max(value) FILTER (name = 'rss_bytes') AS rss
+                   max(value) FILTER (name IN ('rss_bytes', 'peak_rss_bytes')) AS rss
             FROM counters GROUP BY process
         ) USING (process)
         WHERE rank IS NOT NULL GROUP BY rank ORDER BY rank

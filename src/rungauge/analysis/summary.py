@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from rungauge.analysis import coverage, hangs, hotspots, ranks, steps
+from rungauge.analysis import coverage, hangs, hotspots, ranks, runtimes, steps
 from rungauge.analysis.findings import Finding
 from rungauge.analysis.ranks import Rank
 from rungauge.run.reader import Run
@@ -23,6 +23,7 @@ class Summary(Struct, kw_only=True):
     operators: list[hotspots.Operator]
     operators_per_step: bool
     collectives: list[hotspots.Collective]
+    runtimes: runtimes.Runtimes
     sampling_rate: float | None
     coverage: dict[str, str]
     warnings: list[str]
@@ -58,6 +59,7 @@ def summarize(run: Run) -> Summary:
         operators=operators,
         operators_per_step=per_step,
         collectives=hotspots.collectives(run, series),
+        runtimes=runtimes.runtimes(run, HOTTEST, bool(series)),
         sampling_rate=_sampling_rate(run),
         coverage=coverage.coverage(run, series),
         warnings=list(dict.fromkeys(coverage.warnings(run, series))),

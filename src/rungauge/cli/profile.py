@@ -36,6 +36,23 @@ _OTHER_TASKS_S = 5.0
 )
 @click.option("--budget", metavar="SHARE", default="1%", help="Time for operators. Default: 1%.")
 @click.option("--max-size", metavar="SIZE", default="1GB", help="For each node. Default: 1GB.")
+@click.option(
+    "--trace",
+    metavar="PATTERN",
+    multiple=True,
+    help="Count and time each call of these Python functions: 'Model.*', 'data.py:load'.",
+)
+@click.option(
+    "--counters",
+    metavar="LIST",
+    help="Or none. Default: cycles,instructions,cache-misses,branch-misses,page-faults.",
+)
+@click.option(
+    "--skip",
+    metavar="LIST",
+    multiple=True,
+    help="Leave out native, io, openmp, mpi, opencl or cuda.",
+)
 @click.option("--job", metavar="NAME", help="Commands with the same name and -o join one run.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON, on stdout.")

@@ -15,7 +15,8 @@ from rungauge.cli.output import json_option, plain, print_json
 def query(words: tuple[str, ...], as_json: bool) -> None:
     """Run DuckDB SQL over RUN, by default the latest.
 
-    The views are events, steps, functions, samples, frames, counters and processes.
+    The views are events, steps, functions, samples, frames, counters, counts, function_counts,
+    step_counts, files, messages and processes.
 
     \b
       rungauge query "SELECT name, count(*) FROM events WHERE kind = 'op' GROUP BY name"

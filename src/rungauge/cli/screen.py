@@ -10,14 +10,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rungauge import units
-from rungauge.analysis.coverage import RECORDED
+from rungauge.analysis.coverage import RECORDED, UNUSED
 from rungauge.analysis.ranks import Phases, Rank
 from rungauge.analysis.summary import Summary
+from rungauge.cli import runtime_screen
+from rungauge.cli.layout import ROWS, count, duration, figures, section, size, table
 from rungauge.cli.output import plain
 
-_ROWS = 5
 _RANKS = 8
-_UNMEASURED = "–"
 _PHASES = {
     "data": "yellow",
     "forward": "blue",
@@ -26,30 +26,6 @@ _PHASES = {
     "optimizer": "green",
     "other": "white",
 }
-
-
-def _time(seconds: float | None) -> str:
-    return _UNMEASURED if seconds is None else units.format_seconds(seconds)
-
-
-def _size(size: float | None) -> str:
-    return _UNMEASURED if size is None else units.format_size(size)
-
-
-def _count(count: float) -> str:
-    return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
-
-
-def _table(*columns: Column) -> Table:
-    return Table(*columns, box=None, padding=(0, 0, 0, 2), header_style="dim")
-
-
-def _figures(*headers: str | Text) -> list[Column]:
-    return [Column(header, justify="right", no_wrap=True) for header in headers]
-
-
-def _section(title: str, note: str, body: RenderableType) -> Group:
-    return Group("", Text.assemble((title, "bold"), (f"  {note}", "dim")), body)
 
 
 def _heading(summary: Summary) -> Iterator[RenderableType]:
@@ -61,7 +37,7 @@ def _heading(summary: Summary) -> Iterator[RenderableType]:
         state = Text(f"complete{code}", "red" if summary.exit_code else "green")
     else:
         state = Text(f"incomplete{code}", "red")
-    facts = [_time(summary.elapsed_s)]
+    facts = [duration(summary.elapsed_s)]
     if len(summary.ranks) > 1:
         facts.append(units.counted(len(summary.ranks), "rank"))
     if (nodes := len({rank.node for rank in summary.ranks})) > 1:
@@ -70,11 +46,11 @@ def _heading(summary: Summary) -> Iterator[RenderableType]:
         facts.append(units.counted(workers, "loader worker"))
     used = [rank for rank in summary.ranks if rank.cpu_s is not None and rank.peak_rss_bytes]
     if used:
-        facts.append(f"CPU {_time(sum(rank.cpu_s or 0 for rank in used))}")
-        memory = _size(max(rank.peak_rss_bytes or 0 for rank in used))
+        facts.append(f"CPU {duration(sum(rank.cpu_s or 0 for rank in used))}")
+        memory = size(max(rank.peak_rss_bytes or 0 for rank in used))
         facts.append(f"largest process {memory}")
     yield Text.assemble(state, ": ", ", ".join(facts))
-    for finding in summary.findings[:_ROWS]:
+    for finding in summary.findings[:ROWS]:
         yield ""
         yield Text.assemble((f"{finding.id.capitalize()}: ", "bold red"), plain(finding.message))
         yield Text(plain(finding.advice), "dim")
@@ -84,11 +60,11 @@ def _step_time(ranks: list[Rank]) -> Text:
     slowest = max(ranks, key=lambda rank: rank.step_s or 0)
     spread = slowest.spread
     assert spread
-    line = Text.assemble(("Step ", "bold"), (_time(slowest.step_s), "bold"))
+    line = Text.assemble(("Step ", "bold"), (duration(slowest.step_s), "bold"))
     if spread.stdev_s is not None:
         line.append(
-            f" ± {_time(spread.stdev_s)}  median {_time(spread.median_s)}, "
-            f"90% within {_time(spread.p5_s)} to {_time(spread.p95_s)}"
+            f" ± {duration(spread.stdev_s)}  median {duration(spread.median_s)}, "
+            f"90% within {duration(spread.p5_s)} to {duration(spread.p95_s)}"
         )
     return line
 
@@ -112,10 +88,10 @@ def _steps(summary: Summary) -> Iterator[RenderableType]:
     headers = (
         Text("comm." if n == "communication" else n, colour) for n, colour in _PHASES.items()
     )
-    table = _table(*_figures("rank", "step", *headers))
+    grid = table(*figures("rank", "step", *headers))
     for rank in _shown(ranks):
-        times = (_time(_phase(rank.phases, name)) for name in _PHASES)
-        table.add_row(str(rank.rank), _time(rank.step_s), *times)
+        times = (duration(_phase(rank.phases, name)) for name in _PHASES)
+        grid.add_row(str(rank.rank), duration(rank.step_s), *times)
     if split := [rank for rank in ranks if rank.phases]:
         shares = []
         for name in _PHASES:
@@ -123,7 +99,7 @@ def _steps(summary: Summary) -> Iterator[RenderableType]:
                 s / (r.step_s or 1) for r in split if (s := _phase(r.phases, name)) is not None
             ]
             shares.append(f"{statistics.fmean(known):.0%}" if known else "")
-        table.add_row("", "", *shares, style="dim")
+        grid.add_row("", "", *shares, style="dim")
     first = ranks[0]
     notes = [f"mean of {first.timed_steps:,} of {units.counted(first.steps or 0, 'step')}"]
     if first.timed_steps != first.steps:
@@ -133,22 +109,22 @@ def _steps(summary: Summary) -> Iterator[RenderableType]:
     if len(ranks) > _RANKS:
         notes.append(f"{_RANKS} of {len(ranks)} ranks shown")
     if (pause := max(rank.gc_s or 0 for rank in ranks)) > 0.01 * (first.step_s or 0):
-        notes.append(f"garbage collection takes {_time(pause)} a step")
+        notes.append(f"garbage collection takes {duration(pause)} a step")
     if first.phases and first.phases.data_s is None:
         notes.append("no DataLoader, so data is not told apart")
-    yield from ("", _step_time(ranks), table, Text("  " + "; ".join(notes), "dim"))
+    yield from ("", _step_time(ranks), grid, Text("  " + "; ".join(notes), "dim"))
 
 
 def _functions(summary: Summary) -> Iterator[RenderableType]:
     if not summary.functions:
         return
-    table = _table(
-        *_figures("time", "CPU"),
+    grid = table(
+        *figures("time", "CPU"),
         Column("function", overflow="fold"),
         Column("line", overflow="fold"),
     )
     total = sum(function.self_s for function in summary.functions)
-    for function in summary.functions[:_ROWS]:
+    for function in summary.functions[:ROWS]:
         if function.self_s < 0.005 * total:
             break
         name = Text(plain(function.name))
@@ -158,37 +134,38 @@ def _functions(summary: Summary) -> Iterator[RenderableType]:
         place = ("from " if function.called_from else "") + os.path.basename(
             function.called_from or own
         )
-        table.add_row(
-            _time(function.self_s), _time(function.cpu_s), name, Text(plain(place), "dim")
+        grid.add_row(
+            duration(function.self_s), duration(function.cpu_s), name, Text(plain(place), "dim")
         )
     within = "in steps" if any(rank.steps for rank in summary.ranks) else "in all"
     rate = f", sampled at {summary.sampling_rate:.0f} Hz" if summary.sampling_rate else ""
-    yield _section("Python", f"own time {within}{rate}", table)
+    yield section("Python", f"own time {within}{rate}", grid)
 
 
 def _operators(summary: Summary) -> Iterator[RenderableType]:
     if summary.operators:
-        table = _table(*_figures("time", "calls"), Column("operator", overflow="fold"))
-        for operator in summary.operators[:_ROWS]:
-            table.add_row(_time(operator.self_s), _count(operator.calls), plain(operator.name))
+        grid = table(*figures("time", "calls"), Column("operator", overflow="fold"))
+        for operator in summary.operators[:ROWS]:
+            grid.add_row(duration(operator.self_s), count(operator.calls), plain(operator.name))
         within = "a step" if summary.operators_per_step else "in what was recorded"
-        yield _section("Operators", f"own time {within}", table)
+        yield section("Operators", f"own time {within}", grid)
     if summary.collectives:
-        table = _table(*_figures("time", "calls", "size"), Column("collective", overflow="fold"))
-        for call in summary.collectives[:_ROWS]:
-            table.add_row(
-                _time(call.total_s), _count(call.calls), _size(call.bytes), plain(call.name)
+        grid = table(*figures("time", "calls", "size"), Column("collective", overflow="fold"))
+        for call in summary.collectives[:ROWS]:
+            grid.add_row(
+                duration(call.total_s), count(call.calls), size(call.bytes), plain(call.name)
             )
         within = "a step" if any(rank.steps for rank in summary.ranks) else "in all"
-        yield _section("Collectives", f"{within}, hidden time included", table)
+        yield section("Collectives", f"{within}, hidden time included", grid)
 
 
 def _closing(summary: Summary) -> Iterator[RenderableType]:
     notes = Table.grid(Column(no_wrap=True, style="bold"), Column(overflow="fold"), padding=(0, 2))
-    held = [
-        n + s.removeprefix(RECORDED) for n, s in summary.coverage.items() if s.startswith(RECORDED)
-    ]
-    lacking = {n: s for n, s in summary.coverage.items() if not s.startswith(RECORDED)}
+    recorded = {
+        n: s.removeprefix(RECORDED) for n, s in summary.coverage.items() if s.startswith(RECORDED)
+    }
+    held = [f"{n} ({s[2:]})" if s.startswith(":") else n + s for n, s in recorded.items()]
+    lacking = {n: s for n, s in summary.coverage.items() if not s.startswith((RECORDED, UNUSED))}
     if "clocks" in lacking:
         held.append(f"clocks {lacking.pop('clocks')}")
     if held:
@@ -207,13 +184,13 @@ def next_command(summary: Summary) -> str:
         return f"rungauge summary {run}"
     if any(rank.steps for rank in summary.ranks):
         return f'rungauge query {run} "FROM steps ORDER BY duration_ns DESC LIMIT 5"'
-    if summary.functions:
+    if summary.functions or summary.runtimes.native:
         return f'rungauge query {run} "FROM functions ORDER BY total_s DESC LIMIT 9"'
     return "rungauge doctor"
 
 
 def show(summary: Summary, screen: Console) -> None:
-    for part in (_heading, _steps, _functions, _operators, _closing):
+    for part in (_heading, _steps, _functions, _operators, runtime_screen.sections, _closing):
         screen.print(Group(*part(summary)), end="")
     # Left to the terminal to wrap, so that it can be copied.
     screen.print(Text.assemble(("Next: ", "bold"), next_command(summary)), soft_wrap=True)

@@ -32,6 +32,14 @@ def has_nvidia_gpu() -> bool:
     return bool(glob.glob("/dev/nvidia[0-9]*")) or os.path.exists("/dev/dxg")
 
 
+def has_steady_ticks() -> bool:
+    """Whether the kernel itself tells the time by the cycle counter."""
+    with suppress(OSError):
+        source = Path("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+        return source.read_text() == "tsc\n"
+    return False
+
+
 def cpu_allowance() -> float:
     """How many CPUs this process may keep busy, by its affinity and its cgroups' quotas."""
     limits = [float(len(os.sched_getaffinity(0)))]

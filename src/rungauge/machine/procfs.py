@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 
@@ -55,6 +56,18 @@ def is_running(pid: int, started: int) -> bool:
 
 def pids() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def family(root: int) -> list[int]:
+    """A process and its descendants, parents first."""
+    children: dict[int, list[int]] = {}
+    for pid in pids():
+        with suppress(OSError):
+            children.setdefault(stat(pid).parent, []).append(pid)
+    found = [root]
+    for pid in found:
+        found += children.pop(pid, ())
+    return found
 
 
 def last_pid() -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from . import wire
+from .devices import Devices
 from .library import OFF, OPERATORS, SHAPES, Library
 
 # What one operator costs the machine: the probe's share and the recorder's.
@@ -26,11 +27,12 @@ Reading = tuple[int, int, int]  # Operators so far, which observer is on, and si
 class Budget:
     """Records whole steps, as many as fit; where there are no steps, windows of operators."""
 
-    def __init__(self, library: Library, observing: bool) -> None:
-        self._library = library
+    def __init__(self, library: Library, observing: bool, devices: Devices) -> None:
+        self._library, self._devices = library, devices
         self._meter = library.meter
         self._mode = library.control.ops if observing else wire.OPS_NONE
         self._budget = library.control.budget_ppm / 1e6
+        self._meter.governs = observing
         self._counted = 0
         self._per_step = 0
         self._step_ns = 0.0
@@ -45,6 +47,7 @@ class Budget:
 
     def without_steps(self) -> None:
         self._per_step, self._step_ns, self._has_shapes = 0, 0.0, False
+        self._devices.trace(True)
         if self._mode != wire.OPS_NONE:
             self._library.record_windows(FOREVER if self._mode == wire.OPS_ALL else WINDOW)
         if self._meter.active == SHAPES:
@@ -53,6 +56,7 @@ class Budget:
     def stop(self) -> None:
         self._library.record_windows(0)
         self._switch(OFF, 0)
+        self._devices.trace(False)
 
     def _switch(self, observer: int, count: int) -> None:
         if self._mode != wire.OPS_NONE:
@@ -79,10 +83,12 @@ class Budget:
         if operators:
             self._per_step = operators if whole else max(self._per_step, operators)
         elapsed = end - start
+        self._devices.step_ended(end)
         # Quick to fall and slow to rise, so that warm-up and pauses do not inflate the allowance.
         slower = 0 < self._step_ns < elapsed
         self._step_ns = min(elapsed, self._step_ns * 1.1) if slower else elapsed
-        return flags, operators * (SHAPED_OPERATOR_NS if observer == SHAPES else OPERATOR_NS)
+        each_ns = SHAPED_OPERATOR_NS if observer == SHAPES else OPERATOR_NS
+        return flags, operators * each_ns + self._devices.take_overhead_ns()
 
     def plan(self, index: int) -> None:
         """Switches operators on or off for the step that starts now."""
@@ -96,9 +102,10 @@ class Budget:
             self._switch(OPERATORS, allowance)
         elif self._meter.active:
             self._switch(OFF, 0)
+        self._devices.plan(bool(self._meter.active))
 
     def _affordable(self, index: int) -> bool:
-        cost = self._per_step * OPERATOR_NS / max(self._step_ns, 1)
+        cost = (self._per_step * OPERATOR_NS + self._devices.switch_ns) / max(self._step_ns, 1)
         if cost <= min(NEGLIGIBLE, self._budget):
             return True
         # Ranks wait for each other, so they must pick the same steps without talking. This

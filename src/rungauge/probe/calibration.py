@@ -31,7 +31,7 @@ Span = tuple[str, str | None, int | None, str | None]  # Name, inputs, bytes, gr
 
 class Bench:
     def __init__(self, spool: str) -> None:
-        wire.create_spool(spool, state=wire.RECORDING, ops=wire.OPS_ALL, budget_ppm=1, steps=0)
+        wire.create_spool(spool, state=wire.RECORDING, ops=wire.OPS_ALL, budget_ppm=1, skipped=-1)
         self.library = Library(spool)
         self.torch: Any = importlib.import_module("torch")
         self.verdict: Verdict = {"proved": [], "offsets": {}}

@@ -41,7 +41,17 @@ class Torch(ctypes.Structure):
 class Meter(ctypes.Structure):
     _fields_ = tuple(
         (name, c_int64)
-        for name in ("count", "stop_at", "since", "window", "rest", "resume_at", "active", "ranges")
+        for name in (
+            "count",
+            "stop_at",
+            "since",
+            "window",
+            "rest",
+            "resume_at",
+            "active",
+            "ranges",
+            "governs",
+        )
     )
 
 
@@ -53,13 +63,18 @@ class Modules(ctypes.Structure):
 
 
 class Library:
-    """Writes this process's records into `spool`."""
+    """Writes this process's records into `spool`, or the spool that it found when it was loaded."""
 
-    def __init__(self, spool: str) -> None:
+    def __init__(self, spool: str | None = None) -> None:
         native = self._native = ctypes.PyDLL(PATH)
-        if error := native.rg_open(os.fsencode(spool)):
+        if spool and (error := native.rg_open(os.fsencode(spool))):
             raise OSError(error, os.strerror(error))
-        self.spool = spool
+        self.spool = os.fsdecode((c_char * 512).in_dll(native, "rg_spool").value)
+        if not self.spool:
+            raise OSError("there is no spool")
+        finder = ctypes.PYFUNCTYPE(c_void_p, c_char_p)
+        find = finder(lambda name: ctypes.cast(ctypes.pythonapi[name.decode()], c_void_p).value)
+        self._declare("bind_python", None, finder, py_object)(find, None)
         self.control = ctypes.POINTER(wire.Control).in_dll(native, "rg_control").contents
         self.torch = Torch.in_dll(native, "rg_torch")
         self.meter = Meter.in_dll(native, "rg_meter")
@@ -76,6 +91,16 @@ class Library:
         self.record_operators = self._declare("record_operators", None, c_int, c_int64)
         self.record_windows = self._declare("record_windows", None, c_int64)
         self.observe_ranges = self._declare("observe_ranges", None, c_int)
+        self.counter = self._declare("counter", None, c_int64, c_char_p, c_uint64, c_uint32)
+        self.span = self._declare("span", None, c_int64, c_int64, c_uint64, c_int, c_uint32)
+        self.device = self._declare(
+            "device", None, c_int64, c_int64, c_uint64, c_int, c_uint32, c_int64, c_uint64, c_uint64
+        )
+        # Without the GIL: CUPTI may wait for a thread that needs it.
+        self.trace_cuda = ctypes.CFUNCTYPE(c_int, c_int)(("rg_trace_cuda", native))
+        self.trace = self._declare("trace", None, py_object, py_object)
+        self.trace_thread = self._declare("trace_thread", None, py_object)
+        self.trace_monitor = self._declare("trace_monitor", py_object, c_uint64)
         self.collection_hook = self._declare("collection_hook", py_object)
         self._note = self._declare("note", None, c_char_p)
         self._wrap = self._declare(

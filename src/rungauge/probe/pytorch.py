@@ -10,6 +10,7 @@ from time import monotonic_ns
 
 from . import abi, wire
 from .budget import WINDOW, Budget
+from .devices import Devices
 from .distributed import Groups
 from .library import Library
 from .modules import Modules
@@ -41,7 +42,7 @@ class Attachment:
         observing = self._attempt("operators", self._observe)
         ranges = self._ranges = Ranges(self._library, torch)
         self._attempt("ranges", ranges.allow_rest if observing else ranges.hook_python)
-        self._budget = Budget(self._library, observing)
+        self._budget = Budget(self._library, observing, Devices(self._library, torch))
         self._steps = Steps(self._library, self._budget)
         self._groups = Groups(self._library, torch, ranges.keep_awake)
         self._modules = Modules(self._library, self._steps, torch.nn.Module)
@@ -87,7 +88,7 @@ class Attachment:
         """Keeps torch.compile from taking our callbacks for part of the model."""
         frames = self._torch._C._dynamo.eval_frame
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        owners = (Attachment, Groups, Modules, Ranges, Steps)
+        owners = (Attachment, Devices, Groups, Modules, Ranges, Steps)
         pending = [f.__code__ for o in owners for f in vars(o).values() if hasattr(f, "__code__")]
         while pending:
             code = pending.pop()

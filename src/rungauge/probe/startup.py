@@ -17,21 +17,9 @@ if TYPE_CHECKING:
 
 
 def start() -> None:
-    base, origin, *agent = os.environ[wire.VARIABLE].split("\n")
-    node = wire.node_key()
-    spool = f"{base}-{node}"
-    if node != origin:
-        from . import remote
-
-        spool += "-" + os.environ.get("SLURM_STEP_ID", "")  # Each step's end kills its agent.
-        remote.ensure_recorder(spool, agent)
-    if os.stat(spool).st_uid != os.geteuid() != 0:
-        return  # Not our folder, though it has our folder's name.
-    library = Library(spool)
+    library = Library()
     if library.control.state == wire.STOPPED:
         return
-    if node != origin:
-        remote.flush_at_exit(library)
     introduce(library, forked=False)
     atexit.register(library.note, exiting=True)
     os.register_at_fork(after_in_child=lambda: introduce(library, forked=True))
@@ -42,6 +30,10 @@ def start() -> None:
         pytorch.Attachment(library, sys.modules["torch"].__file__ or "").complete()
     else:
         sys.meta_path.insert(0, TorchFinder(library))
+    if patterns := os.environ.get(wire.TRACE_VARIABLE):
+        from . import tracing
+
+        tracing.Tracer(library, patterns.split("\n")).start()
 
 
 def introduce(library: Library, forked: bool) -> None:

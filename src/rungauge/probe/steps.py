@@ -82,7 +82,9 @@ class Steps:
             self._budget.skip(reading)
             return recording
         flags, overhead_ns = self._budget.settle(start, end, reading)
-        self._library.step(start, end, self._index - 1, self.source, flags, overhead_ns // 1000)
+        self._library.step(
+            start, end, self._index - 1, self.source, flags, min(overhead_ns // 1000, 1 << 31)
+        )
         self._recorded += 1
         if self._limited():
             self._budget.stop()

@@ -13,11 +13,14 @@ import time
 
 VERSION = 1
 
-# Lines: the spool's path less its node, the first node, a spool's settings, the agent's command.
+# Lines: the spool's path less its node, the first node, and the words that start an agent.
 VARIABLE = "RUNGAUGE_PROBE"
+TRACE_VARIABLE = "RUNGAUGE_TRACE"  # A pattern a line.
 
-BEGIN, END, DETAIL, TEXT, NOTE, STEP = range(1, 7)
-OP, ANNOTATION, COLLECTIVE = 1, 2, 3
+BEGIN, END, DETAIL, TEXT, NOTE, STEP, DEVICE, PLACE, COUNTER = range(1, 10)
+OP, ANNOTATION, COLLECTIVE, KERNEL, MEMCPY, MEMSET, RUNTIME = range(1, 8)
+PROBES = ("io", "openmp", "mpi", "opencl", "cuda")  # By their bits in `Control.skipped`.
+CODE = "\1"  # Starts and separates a text of three parts: a prefix, an address in a file, its path.
 NO_PHASE, DATA, FORWARD, BACKWARD, COMMUNICATION, OPTIMIZER, INFERENCE = range(7)
 WAITING, RECORDING, STOPPED = range(3)
 OPS_NONE, OPS_AUTO, OPS_ALL = range(3)
@@ -61,6 +64,7 @@ class Control(ctypes.Structure):
         for name in (
             *("state", "heartbeat", "recorder", "freed", "allocated", "dropped"),
             *("wanted_at", "flushed_at"),  # A process asks that all it wrote so far be stored.
+            *("skipped", "steady_ticks"),  # The latter: the kernel trusts the cycle counter.
             *("since", "ops", "budget_ppm", "steps"),  # `since`: when a delayed recording began.
         )
     )
@@ -69,7 +73,7 @@ class Control(ctypes.Structure):
 def node_key() -> str:
     """Tells nodes apart. Host names do not: containers change them and test clusters share them."""
     with open("/proc/sys/kernel/random/boot_id") as file:
-        return file.read(8) + os.environ.get("SLURMD_NODENAME", "").replace("/", "-")
+        return file.read(8) + os.environ.get("SLURMD_NODENAME", "")
 
 
 def open_control(spool: str) -> Control:
@@ -77,12 +81,12 @@ def open_control(spool: str) -> Control:
         return Control.from_buffer(mmap.mmap(file.fileno(), 0))
 
 
-def create_spool(spool: str, state: int, ops: int, budget_ppm: int, steps: int) -> None:
+def create_spool(spool: str, **settings: int) -> None:
     """Makes the folder appear whole. Raises OSError if another process was first."""
     draft = f"{spool}.{os.getpid()}"
     os.mkdir(draft, 0o700)
     page = os.path.join(draft, "control")
-    control = Control(state, time.monotonic_ns(), ops=ops, budget_ppm=budget_ppm, steps=steps)
+    control = Control(heartbeat=time.monotonic_ns(), **settings)
     try:
         with open(page, "wb") as file:
             file.write(bytes(control))

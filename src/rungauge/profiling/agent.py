@@ -8,8 +8,9 @@ from pathlib import Path
 import msgspec
 
 from rungauge.machine import host
+from rungauge.probe import wire
 from rungauge.profiling.job import FORWARDED, caught_signals
-from rungauge.profiling.opening import open_share
+from rungauge.profiling.opening import native_events, open_share
 from rungauge.profiling.options import Options
 from rungauge.run import folder
 
@@ -28,6 +29,16 @@ def command(run: Path, job: str, options: Options) -> list[str]:
 def main() -> None:
     brief, spool = sys.argv[1:]
     run, job, options = msgspec.json.decode(brief, type=tuple[str, str, Options])
+    try:
+        wire.create_spool(spool, **options.spool_settings)
+    except OSError:
+        return  # Another process of the job was first.
+    # The process that started us waits for our end, and must keep neither child nor open file.
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    if agent := os.fork():
+        wire.open_control(spool).recorder = agent
+        return
+    os.setsid()
     with caught_signals(FORWARDED):  # They are meant for the job, whose end we want to record.
         own = folder.recorder_folder(Path(run), job, f"{host.node_name()}-agent-{os.getpid()}")
         own.mkdir()
@@ -36,7 +47,7 @@ def main() -> None:
         from rungauge.profiling import recovery
         from rungauge.profiling.recorder import Recorder
 
-        recorder = Recorder(own, document, options, root=None)
+        recorder = Recorder(own, document, options, None, native_events(options, document))
         busy_at = time.monotonic()
 
         def wait(seconds: float) -> bool:

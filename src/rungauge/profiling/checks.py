@@ -15,36 +15,49 @@ from rungauge.analysis.summary import summarize
 from rungauge.errors import RungaugeError
 from rungauge.machine import host
 from rungauge.probe import library
-from rungauge.profiling import spool
+from rungauge.profiling import spool, trials
 from rungauge.profiling.options import checked
 from rungauge.profiling.recording import Recording
 from rungauge.profiling.session import Session
 
-_PYTHON_JOB = """
-import gc, time
-def planted():
-    time.sleep(0.8)
-gc.collect()
-planted()
-"""
-_TORCH_JOB = """
-try:
-    import torch
-except ImportError:
-    raise SystemExit
-model = torch.nn.Linear(7, 3)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-distributed = torch.distributed.is_available() and torch.distributed.is_gloo_available()
-if distributed:
-    store = torch.distributed.HashStore()
-    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-for _ in range(4):
-    model(torch.ones(5, 7)).sum().backward()
-    optimizer.step()
-if distributed:
-    torch.distributed.all_reduce(torch.ones(11))
-    torch.distributed.destroy_process_group()
-"""
+# A name, its trial, its key in coverage, what the trial must leave, and the likely fix.
+_RUNTIMES = (
+    (
+        "GNU OpenMP",
+        "gnu_openmp",
+        "openmp",
+        "count(*) FILTER (name LIKE 'work %') = 2",
+        "Unset OMP_THREAD_LIMIT.",
+    ),
+    (
+        "LLVM OpenMP",
+        "llvm_openmp",
+        "openmp",
+        "count(*) FILTER (name LIKE 'work %') = 2",
+        "Unset OMP_TOOL and OMP_TOOL_LIBRARIES.",
+    ),
+    (
+        "MPI",
+        "mpi",
+        "mpi",
+        "count(*) FILTER (name = 'MPI_Finalize') = 1",
+        "Use an MPI with MPICH's or Open MPI's ABI, and run doctor where its programs can start.",
+    ),
+    (
+        "OpenCL",
+        "opencl",
+        "opencl",
+        "count(*) FILTER (bytes = 1234) = 1",
+        "Install ocl-icd 2.3 or a recent Khronos loader.",
+    ),
+    (
+        "CUDA",
+        "cuda",
+        "cuda",
+        "count(*) FILTER (bytes = 1234) = 1",
+        "Set CUDA_HOME to a toolkit that has CUPTI and fits the driver.",
+    ),
+)
 _QUIET = ("/bin/sh", "-c", 'GLOO_SOCKET_IFNAME=lo exec "$@" >/dev/null 2>&1', "sh")
 
 
@@ -55,10 +68,10 @@ class Check(Struct):
     fix: str | None = None
 
 
-def _record(python: str, source: str, output: Path) -> Recording:
-    return Recording(
-        Session(checked(ops="all"), output, False, "doctor").launch([*_QUIET, python, "-c", source])
-    )
+def _record(python: str, trial: str, folder: str) -> Recording:
+    source = Path(trials.__file__).read_text("utf-8")
+    session = Session(checked(ops="all"), Path(folder, trial), False, "doctor")
+    return Recording(session.launch([*_QUIET, python, "-c", source, trial]))
 
 
 def _ptrace_scope() -> int:
@@ -125,10 +138,48 @@ def _attaching() -> Check:
     return Check("--pid", True, "your own processes may be read")
 
 
-def _gpu() -> Check:
-    if host.has_nvidia_gpu():
-        return Check("GPU kernels", False, "not recorded; phases are the host's time")
-    return Check("GPU kernels", False, "no device")
+def _native(run: Recording) -> Iterator[Check]:
+    coverage = summarize(run).coverage
+    if run.query("SELECT 1 FROM samples WHERE native AND len(path) > 1"):
+        yield Check("native stacks", True, "perf_event_open works")
+    else:
+        cause, _, fix = coverage["native"].removeprefix("not recorded: ").partition("; ")
+        yield Check("native stacks", False, cause, f"{fix[:1].upper()}{fix[1:]}." if fix else None)
+    counted = {row["counter"] for row in run.query("SELECT DISTINCT counter FROM counts")}
+    gap = coverage["counters"].rpartition("; ")[2].removeprefix("not recorded: ")
+    for name, counter, remedy in (
+        ("software counters", "page-faults", None),
+        (
+            "hardware counters",
+            "cycles",
+            "Use bare metal, or a virtual machine that exposes its PMU.",
+        ),
+    ):
+        yield (
+            Check(name, True, f"{counter} counted")
+            if counter in counted
+            else Check(name, False, gap, remedy)
+        )
+    if run.query("SELECT 1 FROM files WHERE path LIKE '%.planted' AND written_bytes = 1234"):
+        yield Check("file I/O", True, "a planted write was seen")
+    else:
+        yield Check("file I/O", False, "the probe is not preloaded", "Let the job keep LD_PRELOAD.")
+
+
+def _runtimes(python: str, folder: str) -> Iterator[Check]:
+    for name, trial, subject, planted, fix in _RUNTIMES:
+        run = _record(python, trial, folder)
+        coverage = summarize(run).coverage
+        if run.returncode == trials.ABSENT:
+            yield Check(name, False, "no device" if trial == "cuda" else "not installed")
+        elif run.rows(f"SELECT {planted} FROM events")[1][0][0]:
+            yield Check(name, True, "a planted call was seen")
+        else:
+            stated = coverage[subject].partition("not recorded: ")[2]
+            yield Check(name, False, stated or f"its test job exited with {run.returncode}", fix)
+        if state := coverage.get("gpu readings"):
+            read = bool(run.query("SELECT 1 FROM counters WHERE name = 'gpu_memory_bytes'"))
+            yield Check("GPU readings", read, "through NVML" if read else state)
 
 
 def run_checks(python: str | None) -> list[Check]:
@@ -138,10 +189,12 @@ def run_checks(python: str | None) -> list[Check]:
     if found is None or subprocess.run([*_QUIET, found, "-c", "import sys"]).returncode:
         raise RungaugeError(f"{python!r} is not a Python. Pass the path of an interpreter.")
     with tempfile.TemporaryDirectory() as folder:
+        plain = _record(found, "python", folder)
         return [
             _storage(),
-            *_python(_record(found, _PYTHON_JOB, Path(folder, "python")), found),
-            *_pytorch(_record(found, _TORCH_JOB, Path(folder, "torch")), found),
+            *_python(plain, found),
             _attaching(),
-            _gpu(),
+            *_native(plain),
+            *_pytorch(_record(found, "pytorch", folder), found),
+            *_runtimes(found, folder),
         ]

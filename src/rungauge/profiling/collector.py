@@ -1,5 +1,6 @@
 """Empties a spool into journal entries, for the recorder and for whoever comes after its death."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +11,17 @@ import numpy as np
 from rungauge.probe import wire
 from rungauge.profiling.decoder import Batch, Decoder
 from rungauge.profiling.ledger import Ledger
+from rungauge.profiling.native.spaces import Files
+from rungauge.profiling.native.symbols import demangle
 from rungauge.profiling.rings import Origin, Records, Rings
 from rungauge.run import ranks, tables
 from rungauge.run.records import Entry, Status
 from rungauge.run.tables import NULL, Columns
 
 # Samples and other processes' events reach us at most this late, and need their steps then.
-_STEP_MEMORY_NS = 3 * 10**9
+_STEP_MEMORY_NS = 15 * 10**9
+
+_CODE = re.compile(wire.CODE.join(("", r"(\w+)", "([0-9a-f]+)", "(.*)")), re.DOTALL)
 
 
 class Checkpoint(msgspec.Struct):
@@ -37,6 +42,8 @@ class Collector:
         self._spool, self._ledger, self._decoder = spool, ledger, start.decoder
         self._keys: dict[Origin, int] = {}
         self._ended: set[int] = set()
+        self.files = Files()
+        self.pid_of: Callable[[int], int] = lambda process: 0  # As we see it, while it runs.
 
     def scan(self, on_process: Callable[[int, Origin], None] = lambda key, origin: None) -> None:
         ledger = self._ledger
@@ -61,12 +68,14 @@ class Collector:
             threads[self._keys[origin]].append((origin.tid, records))
         for process, chunks in threads.items():
             self._decoder.decode(process, chunks, batch)
+            names |= {key: self._readable(process, text) for key, text in batch.names.items()}
+            batch.names.clear()
         for process, note in batch.notes:
             self._ledger.hear(process, note)
         self._ended -= {self._keys[r.origin] for r in self.rings.open.values() if r.unread}
         for table, columns in observed.items():
             batch.tables[table].append(columns)
-        for table in (*tables.EVENT_TABLES, "samples", "counters"):
+        for table in (*tables.EVENT_TABLES, *tables.READINGS):
             for piece in batch.tables[table]:
                 self._number(piece)
         self._forget(batch, status.time_ns)
@@ -78,10 +87,19 @@ class Collector:
             status=status,
             tables={t: tables.pack(c) for t, c in found.items() if tables.row_count(c)},
             unfinished=tables.pack(self._decoder.unfinished() if status.since_ns else {}),
-            names=names | batch.names,
+            names=names,
             processes=processes,
             groups=groups,
         )
+
+    def _readable(self, process: int, text: str) -> str:
+        """Probes name kernels by their symbols, and OpenMP regions by their addresses."""
+        if text.startswith("_Z"):
+            return demangle(text)
+        if found := _CODE.fullmatch(text):
+            symbols = self.files.get(self.pid_of(process), found[3])
+            return f"{found[1]} {symbols.region_function(int(found[2], 16))}"
+        return text
 
     def _number(self, rows: Columns) -> None:
         """Gives rows the step in which they began: their process's, or its nearest ancestor's."""

@@ -21,7 +21,7 @@ class Memory(Struct):
     """What one process's later records need of its earlier ones."""
 
     open: dict[str, bytes] = {}
-    stray_ends: list[tuple[int, int]] = []  # Their begins may come in another thread's next batch.
+    stray_ends: list[tuple[int, int]] = []  # Their begins may be in another thread's next batch.
     thread_groups: dict[int, int] = {}
     calls: dict[tuple[int, int, int], int] = {}
     source: int = 0
@@ -38,6 +38,16 @@ class Batch:
 
 def _text(records: Records) -> bytes:
     return np.stack((records["time"], records["key"]), axis=1).tobytes().partition(b"\0")[0]
+
+
+def _readings(process: int, records: Records) -> Columns:
+    return {
+        "process": np.full(len(records), process),
+        "start_ns": records["time"].copy(),
+        "name": records["name"].copy(),
+        "value": records["key"].copy(),
+        "device": records["value"].astype(np.int64) - 1,
+    }
 
 
 class Decoder(Struct):
@@ -67,7 +77,27 @@ class Decoder(Struct):
             steps = rare[types[rare] == wire.STEP]
             if len(steps):
                 batch.tables["steps"].append(self._steps(process, records[steps], tids[steps]))
+            if len(activities := rare[types[rare] == wire.DEVICE]):
+                found = self._activities(process, records[activities], records[activities + 1])
+                batch.tables["device"].append(found)
+            if len(readings := rare[types[rare] == wire.COUNTER]):
+                batch.tables["counters"].append(_readings(process, records[readings]))
         self._events(process, records, types, tids, batch)
+
+    def _activities(self, process: int, records: Records, places: Records) -> Columns:
+        return {
+            "id": self._ids(len(records)),
+            "process": np.full(len(records), process),
+            "kind": records["kind"].astype(np.int64),
+            "name": records["name"].copy(),
+            "start_ns": records["time"].copy(),
+            "duration_ns": records["key"] - records["time"],
+            "child_ns": np.zeros(len(records), np.int64),
+            "correlation": records["value"].astype(np.int64),
+            "bytes": places["time"].copy(),
+            "device": places["key"].copy(),
+            "stream": places["name"].copy(),
+        }
 
     @staticmethod
     def _texts(records: Records, batch: Batch) -> None:
@@ -116,6 +146,10 @@ class Decoder(Struct):
             begun["phase"] = np.where(phases, phases.astype(np.int64), NULL)
         if len(details := np.flatnonzero(types == wire.DETAIL)):
             self._detail(process, begun, np.searchsorted(at, details - 1), records[details])
+        if (values := records["value"][at].astype(np.int64)).any():
+            mpi = begun["kind"] == Kind.MPI
+            begun["correlation"] = np.where(mpi | (values == 0), NULL, values)
+            begun["sequence"] = np.where(mpi, values - 1, begun.get("sequence", NULL))
         return begun
 
     def _detail(self, process: int, begun: Columns, rows: Column, details: Records) -> None:
@@ -138,7 +172,8 @@ class Decoder(Struct):
             series = (group, NULL if peer == NULL else name, peer)
             numbers.append(memory.calls.get(series, 0))
             memory.calls[series] = numbers[-1] + 1
-        fill("process_group", groups, at)
+        fill("process_group", np.where(details["key"], details["key"], NULL))
+        begun["process_group"][at] = groups
         fill("sequence", numbers, at)
         begun["peer"][begun["peer"] == wire.ANY_PEER] = NULL
 
@@ -158,11 +193,15 @@ class Decoder(Struct):
             (carried.get("start_ns", strays[:0, 1]), strays[:, 1], records["time"][marks])
         )
         begins = np.concatenate((np.arange(held + len(strays)) < held, types[marks] == wire.BEGIN))
-        ends, stray = spans.pair(keys, times, begins)
+        closers, stray = spans.pair(keys, times, begins)
+        closed = (closers != spans.OPEN) & (closers != spans.LOST)
+        ends = np.where(closed, times[closers * closed], closers)
         stray[: held + len(strays)] = False
         memory.stray_ends = list(zip(keys[stray].tolist(), times[stray].tolist(), strict=True))
         if not events:
             return
+        rows = np.flatnonzero(closed & (closers >= held + len(strays)))
+        _amend(events, rows, records, marks[closers[rows] - held - len(strays)])
         self._nest(events, ends, held)
         unfinished = ends == spans.OPEN
         unfinished[np.flatnonzero(unfinished)[:-_MOST_OPEN]] = False
@@ -200,15 +239,20 @@ class Decoder(Struct):
             _file(events, np.ones(tables.row_count(events), bool), batch)
 
 
+def _amend(events: Columns, rows: Column, records: Records, ends: Column) -> None:
+    """What a read or a receive learnt by its end."""
+    learning = np.isin(events["kind"][rows], (Kind.MPI, Kind.IO))
+    rows, ends = rows[learning], ends[learning]
+    for column, field in (("bytes", "name"), ("peer", "value")) if len(rows) else ():
+        learnt = records[field][ends].astype(np.int64)
+        events[column] = events.get(column, np.full(len(events["id"]), NULL)).copy()
+        events[column][rows[learnt > 0]] = learnt[learnt > 0] - 1
+
+
 def _file(events: Columns, rows: spans.Mask, batch: Batch) -> None:
     stored = {name: column for name, column in events.items() if name in tables.EVENT}
-    operators = events["kind"] == Kind.OP
-    shaped = operators & (events.get("shaped", NULL) != NULL)
-    for table, member in (
-        ("spans", ~operators),
-        ("shaped", shaped),
-        ("operators", operators & ~shaped),
-    ):
-        if len(chosen := np.flatnonzero(rows & member)):
-            columns = tables.take(stored, chosen)
-            batch.tables[table].append({n: c for n, c in columns.items() if c.max() != NULL})
+    homes = tables.homes(events["kind"], events.get("shaped"), events.get("correlation"))
+    for home in np.flatnonzero(np.bincount(homes[rows])):
+        columns = tables.take(stored, np.flatnonzero(rows & (homes == home)))
+        present = {name: column for name, column in columns.items() if column.max() != NULL}
+        batch.tables[tables.EVENT_TABLES[home]].append(present)

@@ -93,15 +93,15 @@ class _Witness:
 
 
 class Job:
-    def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], caught: Caught
-    ) -> None:
+    def __init__(self, caught: Caught) -> None:
         self.signals: list[int] = []
         self.ended = threading.Event()
         self._caught = caught
         self._witness = None
         with suppress(OSError):
             self._witness = _Witness()
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         try:
             self._process = subprocess.Popen(command, env=environment, close_fds=False)
         except (OSError, ValueError) as error:
@@ -111,7 +111,7 @@ class Job:
                 f"Cannot start {command[0]!r}: {cause}. If it is a script, check its #! line."
             ) from None
         self.pid = self._process.pid
-        self._before_start = caught.qsize()
+        self._before_start = self._caught.qsize()
 
     def _dismiss_witness(self) -> None:
         if self._witness:

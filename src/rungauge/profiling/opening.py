@@ -10,6 +10,7 @@ from rungauge.launch import secrets
 from rungauge.machine import host, procfs
 from rungauge.probe import wire
 from rungauge.profiling import spool as spools
+from rungauge.profiling.native import perf
 from rungauge.profiling.options import Options
 from rungauge.run.folder import RECORDER, write_json
 from rungauge.run.records import Recorder, Status
@@ -22,12 +23,27 @@ def _wall_offset_ns() -> int:
     return wall - (before + after) // 2
 
 
+def native_events(
+    options: Options, document: Recorder, children: bool = False
+) -> perf.Events | None:
+    """With `children` they follow what this thread starts; otherwise they are to be attached."""
+    try:
+        if "native" in options.skip:
+            raise perf.Unavailable("--skip native")
+        events = perf.Events(options.rate, options.counters)
+        if children:
+            events.follow_children()
+    except perf.Unavailable as error:
+        document.status.coverage |= dict.fromkeys(("native", "counters"), f"not recorded: {error}")
+        return None
+    return events
+
+
 def open_share(
     folder: Path, options: Options, spool: str | None, task: int | None, restart: int = 0
 ) -> Recorder:
     offset = _wall_offset_ns()
     started = options.started_ns - offset
-    cuda = "not recorded" if host.has_nvidia_gpu() else "no device"
     document = Recorder(
         node=host.node_name(),
         node_key=wire.node_key(),
@@ -48,7 +64,7 @@ def open_share(
         status=Status(
             time_ns=time.monotonic_ns(),
             since_ns=None if options.delay_s else started,
-            coverage={"cuda": cuda},
+            coverage={} if host.has_nvidia_gpu() else {"cuda": "no device"},
         ),
     )
     (folder / "journal-0").touch()

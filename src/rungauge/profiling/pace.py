@@ -7,9 +7,9 @@ from rungauge.machine import host
 
 FULL_RATE = 100.0
 
-# The share of one CPU that sampling may take when a CPU is idle, and when it comes out of the job.
+# The share of one CPU that sampling may take when a CPU is idle, and for every two busy ones.
 _SPARE_SHARE = 0.15
-_BUSY_SHARE = 0.008
+_BUSY_SHARE = 0.006
 _SLOWEST_S = 1.0
 
 
@@ -17,7 +17,7 @@ class Pace:
     def __init__(self, rate: float | None) -> None:
         self._rate = rate
         self._allowance = host.cpu_allowance()
-        self._share = _SPARE_SHARE
+        self.has_spare_cpu = True
         self._cost_s = 0.0
         self._cpu_s = time.thread_time()
         self._idle = time.monotonic(), host.idle_seconds()
@@ -27,7 +27,11 @@ class Pace:
         (then, idle_then), self._idle = self._idle, (time.monotonic(), host.idle_seconds())
         idle_cpus = (self._idle[1] - idle_then) / (self._idle[0] - then)
         spare = min(idle_cpus, self._allowance - job_cpus)
-        self._share = _SPARE_SHARE if spare > 0.8 else _BUSY_SHARE
+        self.has_spare_cpu = spare > 0.8
+
+    @property
+    def share(self) -> float:
+        return _SPARE_SHARE if self.has_spare_cpu else min(_BUSY_SHARE * self._allowance / 2, 0.1)
 
     def next_interval(self) -> float:
         """Random, because training is periodic. Call it from the thread that samples."""
@@ -35,5 +39,5 @@ class Pace:
         # One slow round, such as the first look at a new process, is not the rule.
         cost = min(self._cpu_s - before, 4 * self._cost_s + 0.0005)
         self._cost_s += (cost - self._cost_s) * 0.05
-        affordable = min(max(1 / FULL_RATE, self._cost_s / self._share), _SLOWEST_S)
+        affordable = min(max(1 / FULL_RATE, self._cost_s / self.share), _SLOWEST_S)
         return (1 / self._rate if self._rate else affordable) * self._random.uniform(0.5, 1.5)

@@ -14,7 +14,10 @@ from rungauge.machine import procfs
 from rungauge.probe import wire
 from rungauge.profiling import spool as spools
 from rungauge.profiling.collector import Checkpoint, Collector
+from rungauge.profiling.gauges import read_gauges
 from rungauge.profiling.ledger import Ledger
+from rungauge.profiling.native.perf import Events
+from rungauge.profiling.native.sampler import NativeSampler
 from rungauge.profiling.options import Options
 from rungauge.profiling.pace import Pace
 from rungauge.profiling.rings import Origin
@@ -33,7 +36,12 @@ class Recorder:
     """One thread samples. The one that calls `run` stores, and may wait for a slow disk."""
 
     def __init__(
-        self, folder: Path, document: Document, options: Options, root: int | None
+        self,
+        folder: Path,
+        document: Document,
+        options: Options,
+        root: int | None,
+        events: Events | None,
     ) -> None:
         self.status = msgspec.structs.replace(document.status)
         self._options = options
@@ -50,8 +58,15 @@ class Recorder:
         self._pace = Pace(options.rate)
         self._watcher = Watcher(self._ledger, self._pace)
         self._root = self._watcher.adopt(root) if root else None
-        self._sampling = self.status.since_ns is not None
+        self._collector.pid_of = self._watcher.pid_of
+        self._watcher.recording = self.status.since_ns is not None
+        self._native = events and NativeSampler(events, self._ledger, self._watcher, self._pace)
+        self._attaching = self._native if events and not events.stacks else None
+        if self._attaching and root:
+            for pid in procfs.family(root):
+                self._attaching.attach(pid)
         self._stop = threading.Event()
+        self._threads: dict[str, threading.Thread] = {}
         self._allocated = self._flushed_ns = self._hurried_until_ns = 0
 
     @property
@@ -76,8 +91,9 @@ class Recorder:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (max(limits[0], min(limits[1], 65536)), limits[1])
         )
-        sampler = threading.Thread(target=self._sample, name="rungauge sampler", daemon=True)
-        sampler.start()
+        self._start("python", self._sample)
+        if native := self._native:
+            self._start("native", lambda: native.run(self._stop))
         try:
             pause = 0.0
             while not wait(pause) and (now := time.monotonic_ns()) < self._until_ns:
@@ -87,25 +103,41 @@ class Recorder:
             self._control.state = wire.STOPPED
             if time.monotonic_ns() >= self._until_ns and not self.expired:
                 self.status.until_ns = time.monotonic_ns()
-            sampler.join()
-            self._watcher.count(self._sampling)
+            for thread in self._threads.values():
+                thread.join()
+            self._watcher.count()
             self._watcher.release()
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         self.flush()
         while any(ring.unread for ring in self._collector.rings.open.values()):
             self.flush()
 
+    def _start(self, subject: str, work: Callable[[], str | None]) -> None:
+        """`work` returns why it could not record its subject, if so."""
+
+        def guarded() -> None:
+            try:
+                if gap := work():
+                    self._cover(subject, f"not recorded: {gap}")
+            except Exception as error:  # noqa: BLE001  The rest is still worth having.
+                self.warn(f"Sampling ({subject}) stopped early: {error!r}.")
+
+        self._threads[subject] = threading.Thread(
+            target=guarded, name=f"rungauge {subject}", daemon=True
+        )
+        self._threads[subject].start()
+
+    def _cover(self, subject: str, state: str) -> None:
+        self.status.coverage = self.status.coverage | {subject: state}
+
     def _sample(self) -> None:
-        try:
-            due = time.monotonic()
-            while not self._stop.is_set():
-                with self._ledger.lock:
-                    self._watcher.tick(self._sampling)
-                interval = self._pace.next_interval()
-                due = max(due + (interval if self._sampling else _RESTING_S), time.monotonic())
-                self._stop.wait(due - time.monotonic())
-        except Exception as error:  # noqa: BLE001  Steps and operators are still worth having.
-            self.warn(f"Sampling stopped early: {error!r}.")
+        due = time.monotonic()
+        while not self._stop.is_set():
+            with self._ledger.lock:
+                self._watcher.tick()
+            interval = self._pace.next_interval()
+            due = max(due + (interval if self._watcher.recording else _RESTING_S), time.monotonic())
+            self._stop.wait(due - time.monotonic())
 
     def warn(self, message: str) -> None:
         self.status.warnings = [*self.status.warnings, message]
@@ -117,7 +149,12 @@ class Recorder:
         if self.status.since_ns is None and now >= self._since_ns:
             self.status.since_ns = control.since = now
             control.state = wire.RECORDING
-            self._sampling = True
+            self._watcher.recording = True
+        if self._ledger.devices and "gpu readings" not in self._threads:
+            self._cover("gpu readings", "recorded")
+            self._start(
+                "gpu readings", lambda: read_gauges(self._ledger, self._watcher, self._stop)
+            )
         if control.allocated != self._allocated:
             self._allocated = control.allocated
             self._collector.scan(self._registered)
@@ -134,6 +171,8 @@ class Recorder:
             with self._ledger.lock:
                 if self._watcher.adopt(origin.pid) != key:
                     self._ledger.update(key, ended=True)
+                elif self._attaching:
+                    self._attaching.attach(origin.pid)
 
     def flush(self) -> None:
         status, collector = self.status, self._collector
@@ -142,6 +181,9 @@ class Recorder:
         self._flushed_ns = status.time_ns = time.monotonic_ns()
         status.entry += 1
         status.sampling_ticks = self._watcher.ticks
+        if self._native:
+            for subject, state in self._native.coverage().items():
+                self._cover(subject, state)
         collector.scan(self._registered)
         entry = collector.collect(msgspec.structs.replace(status), *observed)
         self._follow_step_limit()
@@ -159,10 +201,10 @@ class Recorder:
             return
         enough = bool(limited) and self._collector.stepping <= limited.keys()
         self.status.until_ns = max(limited.values()) if enough else None
-        if enough and self._sampling:
+        if enough and self._watcher.recording:
             with self._ledger.lock:
                 self._watcher.release()
-        self._sampling = not enough
+        self._watcher.recording = not enough
 
     def finish(self, exit_code: int | None, interrupted: bool) -> None:
         status = self.status
@@ -177,6 +219,7 @@ class Recorder:
         self.close()
 
     def close(self) -> None:
+        self._collector.files.close()
         self._control.state = wire.STOPPED
         if self._spool:
             spools.keep_verdicts(self._spool)

@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 from rungauge.errors import RungaugeError
 from rungauge.launch import tasks
 from rungauge.machine import procfs
-from rungauge.probe import library, wire
-from rungauge.profiling import agent, destination, spool
+from rungauge.probe import wire
+from rungauge.profiling import agent, destination, environment, spool
 from rungauge.profiling.job import ENDING, FORWARDED, Job, caught_signals, check_command
-from rungauge.profiling.opening import open_share
+from rungauge.profiling.native.perf import Events
+from rungauge.profiling.opening import native_events, open_share
 from rungauge.profiling.options import Options
 from rungauge.run import folder
 from rungauge.run.records import Recorder as Document
@@ -25,7 +26,6 @@ from rungauge.run.records import Recorder as Document
 if TYPE_CHECKING:
     from rungauge.profiling.recorder import Recorder
 
-_BOOT = os.path.join(os.path.dirname(library.PATH), "boot")
 # How a shell reports a child that one of these killed.
 _KILLED = {128 + number for number in (*ENDING, signal.SIGKILL)}
 
@@ -49,6 +49,7 @@ class Session:
             options.max_bytes //= self._task.on_node
         self._recorder: Recorder | None = None
         self._spool: str | None = None
+        self._events: Events | None = None
 
     def _open(self, command: Sequence[str], spool_path: str | None) -> Document:
         task = self._task
@@ -69,25 +70,21 @@ class Session:
             base = spool.new_base(place)
             path = f"{base}-{wire.node_key()}"
             with suppress(OSError):
-                wire.create_spool(path, *self._options.spool_settings)
+                wire.create_spool(path, **self._options.spool_settings)
                 wire.open_control(path).recorder = os.getpid()
                 return base, path
         return None
 
-    def _environment(self, base: str | None) -> dict[str, str]:
-        environment = dict(os.environ)
-        # Python sets this for itself in the C locale, and the job must not inherit it.
-        if environment.get("LC_CTYPE") == "C.UTF-8" and "LC_CTYPE" not in procfs.environment(
-            "self"
-        ):
-            del environment["LC_CTYPE"]
-        if base:
-            settings = " ".join(map(str, self._options.spool_settings))
-            start_agent = agent.command(self._where.run, self._where.job, self._options)
-            environment[wire.VARIABLE] = "\n".join([base, wire.node_key(), settings, *start_agent])
-            paths = (_BOOT, environment.get("PYTHONPATH"))
-            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        return environment
+    def _environment(self, command: Sequence[str], base: str | None) -> dict[str, str]:
+        if base is None or self._spool is None:
+            return environment.inherited()
+        start_agent = agent.command(self._where.run, self._where.job, self._options)
+        probed = environment.probed(self._options, base, self._spool, start_agent)
+        # Under a launcher the spool may not exist where the container starts, and a writable
+        # image cannot be given new mount points. Either would stop the job.
+        if os.path.basename(command[0]) == "apptainer" and not {"-w", "--writable"} & set(command):
+            return environment.for_apptainer(probed, self._spool)
+        return probed
 
     def launch(self, command: Sequence[str]) -> Outcome:
         check_command(command)
@@ -96,8 +93,12 @@ class Session:
             self._spool, document = path, None
             try:
                 document = self._open(command, path)
-                job = Job(command, self._environment(base), caught)
+                job = Job(caught)
+                self._events = native_events(self._options, document, children=True)
+                job.start(command, self._environment(command, base))
             except RungaugeError:
+                if self._events:
+                    self._events.close()
                 if path:
                     spool.remove(Path(path))
                 if document:
@@ -126,6 +127,7 @@ class Session:
         with caught_signals(ENDING) as caught:
             document = self._open(command, None)
             document.status.coverage["probe"] = "--pid reads stacks alone"
+            self._events = native_events(self._options, document)
 
             def wait(seconds: float) -> bool:
                 time.sleep(seconds)
@@ -142,7 +144,9 @@ class Session:
             from rungauge.profiling import recovery
             from rungauge.profiling.recorder import Recorder
 
-            self._recorder = Recorder(self._where.share, document, self._options, root)
+            self._recorder = Recorder(
+                self._where.share, document, self._options, root, self._events
+            )
             threading.Thread(target=recovery.sweep, name="rungauge sweeper").start()
             self._recorder.run(wait)
 

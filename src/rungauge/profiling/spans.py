@@ -12,7 +12,7 @@ Mask = NDArray[np.bool_]
 
 
 def pair(keys: Column, times: Column, begins: Mask) -> tuple[Column, Mask]:
-    """For records in the order written: each begin's end time, and which ends found no begin.
+    """For records in the order written: the index of each begin's end, and the ends with no begin.
 
     A key is an address that is in use from a begin to its end, so the two alternate. A begin that
     another follows has LOST its end; one that nothing follows is OPEN.
@@ -22,7 +22,7 @@ def pair(keys: Column, times: Column, begins: Mask) -> tuple[Column, Mask]:
     followed = np.flatnonzero((np.diff(keys[order]) == 0) & begins[order[:-1]])
     this, following = order[followed], order[followed + 1]
     ends = np.full(len(order), OPEN)
-    ends[this] = np.where(begins[following], LOST, times[following])
+    ends[this] = np.where(begins[following], LOST, following)
     stray = ~begins
     stray[following] = False
     return ends[begins], stray

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,14 +16,19 @@ from rungauge.profiling.stacks.catalogue import Catalogue
 from rungauge.profiling.stacks.interpreter import Interpreter, Replaced, Torn
 from rungauge.profiling.stacks.layouts import Unsupported
 from rungauge.profiling.stacks.locate import find_runtime
-from rungauge.profiling.stacks.sampler import SAMPLE, Sample, Sampler
+from rungauge.profiling.stacks.sampler import SAMPLE, Sampler
 from rungauge.run import tables
-from rungauge.run.tables import Columns
+from rungauge.run.tables import NULL, Columns
 
 _SCAN_NS = 50_000_000
 _COUNTERS_NS = 500_000_000
 _LONGEST_RETRY_NS = 2 * 10**9
-_COUNTER = ("process", "start_ns", "name", "value")
+_ROWS = {
+    "samples": SAMPLE,
+    "native": ("process", "tid", "start_ns", "stack", "cpu_ns"),
+    "counts": ("process", "tid", "start_ns", "stack", "name", "value"),
+    "counters": ("process", "start_ns", "name", "value", "device"),
+}
 _SELF_TEST = os.path.join(os.path.dirname(library.PATH), "boot", "selftest.py")
 
 
@@ -35,6 +41,7 @@ class _Watched:
     cpu_ns: int
     program: str
     retry_ns: int = 0
+    list_libraries_ns: int = 0
     sampler: Sampler | None = None
 
 
@@ -44,22 +51,32 @@ class Observations(NamedTuple):
 
 
 class Watcher:
-    """Every method is called under the ledger's lock."""
+    """Used under the ledger's lock. Other samplers add to its `rows` and its `catalogue`."""
 
     def __init__(self, ledger: Ledger, pace: Pace) -> None:
         self.ticks = 0
         self._ledger, self._pace = ledger, pace
-        self._catalogue = Catalogue()
+        self.recording = False
+        self.catalogue = Catalogue()
+        self.rows: dict[str, list[Sequence[int]]] = {table: [] for table in _ROWS}
         self._watched: dict[int, _Watched] = {}
         self._strangers: set[int] = set()
         self._last_pid = b""
         self._scanned_ns = self._counted_ns = 0
-        self._samples: list[Sample] = []
-        self._counters: list[tuple[int, int, int, int]] = []
 
     @property
     def idle(self) -> bool:
         return not self._watched
+
+    def pid_of(self, key: int) -> int:
+        """Or 0. Needs no lock."""
+        return next((p.pid for p in list(self._watched.values()) if p.key == key), 0)
+
+    def python_thread(self, pid: int, tid: int) -> Sampler | None:
+        """Needs no lock."""
+        process = self._watched.get(pid)
+        sampler = process.sampler if process else None
+        return sampler if sampler and sampler.runs_python(tid) else None
 
     def adopt(self, pid: int) -> int | None:
         """Starts to watch a process and its descendants. Returns its key, unless it has ended."""
@@ -96,8 +113,8 @@ class Watcher:
                     self._watch(pid, stat)
         self._strangers |= new.keys() - self._watched.keys()
 
-    def tick(self, recording: bool) -> None:
-        now = time.monotonic_ns()
+    def tick(self) -> None:
+        now, recording = time.monotonic_ns(), self.recording
         started = False
         if now - self._scanned_ns > _SCAN_NS:
             self._scanned_ns = now
@@ -115,7 +132,7 @@ class Watcher:
                     self._detach(process, now)
         self.ticks += recording
         if now - self._counted_ns > _COUNTERS_NS:
-            self.count(recording)
+            self.count()
 
     def _attach(self, process: _Watched, now: int) -> None:
         """Tried again and again, ever more rarely: a shell may yet become Python."""
@@ -127,15 +144,18 @@ class Watcher:
                 if not ledger.processes[key].probed:
                     ledger.update(key, launched_as=tasks.launched_rank(procfs.environment(pid)))
             if runtime := find_runtime(pid):
-                interpreter = Interpreter(pid, runtime, self._catalogue)
-                process.sampler = Sampler(pid, key, interpreter, self._samples)
+                interpreter = Interpreter(pid, runtime, self.catalogue)
+                process.sampler = Sampler(pid, key, interpreter, self.rows["samples"])
                 ledger.update(key, python=interpreter.version)
         except Unsupported as error:
             ledger.add_gaps(key, {"python": str(error)})
         except PermissionError:
             # A process that is exiting refuses too.
             if now - process.found_ns > _SCAN_NS and procfs.is_running(pid, process.started):
-                ledger.add_gaps(key, {"python": "reading its memory is not permitted"})
+                ledger.add_gaps(
+                    key, dict.fromkeys(("python", "native"), "reading it is not permitted")
+                )
+                ledger.update(key, preloaded=False)
         except (OSError, Torn, Replaced):
             pass
 
@@ -144,23 +164,34 @@ class Watcher:
             process.sampler.close(now)
         process.sampler, process.found_ns, process.retry_ns = None, now, now
 
-    def count(self, recording: bool) -> None:
+    def _list_libraries(self, process: _Watched, now: int) -> None:
+        """Ever more rarely, and not while the loader may still be at work."""
+        if now > max(process.list_libraries_ns, process.found_ns + _SCAN_NS):
+            process.list_libraries_ns = now + min(2 * (now - process.found_ns), 30 * 10**9)
+            with suppress(OSError):
+                if maps := procfs.read(f"{process.pid}/maps").decode(errors="replace"):
+                    self._ledger.saw_libraries(process.key, [maps])
+
+    def count(self) -> None:
         """Reads each process's CPU time and memory, and notices those that have ended."""
-        now, used_ns, text = time.monotonic_ns(), 0, self._catalogue.text
+        now, used_ns, text = time.monotonic_ns(), 0, self.catalogue.text
         for process in list(self._watched.values()):
             stat = None
             with suppress(OSError):
                 stat = procfs.stat(process.pid)
             alive = stat is not None and stat.started == process.started
-            if stat and alive and recording:
-                self._counters.append((process.key, now, text("cpu_s"), stat.cpu_ns))
+            if stat and alive and self.recording:
+                readings = {"cpu_s": stat.cpu_ns}
                 if stat.rss_bytes:
-                    self._counters.append((process.key, now, text("rss_bytes"), stat.rss_bytes))
-                    self._counters.append((process.key, now, text("threads"), stat.threads))
+                    readings |= {"rss_bytes": stat.rss_bytes, "threads": stat.threads}
+                self.rows["counters"] += [
+                    (process.key, now, text(name), value, NULL) for name, value in readings.items()
+                ]
             if stat is None or not alive or (stat.state == "Z" and stat.threads == 1):
                 self._detach(self._watched.pop(process.pid), now)
                 self._ledger.update(process.key, ended=True)
                 continue
+            self._list_libraries(process, now)
             used_ns += stat.cpu_ns - process.cpu_ns
             process.cpu_ns = stat.cpu_ns
             if stat.name != process.program and process.sampler is None:
@@ -181,13 +212,11 @@ class Watcher:
         for process in self._watched.values():
             if process.sampler:
                 process.sampler.cut()
-        catalogue = self._catalogue
-        found = {
-            "samples": tables.from_rows(SAMPLE, self._samples),
-            "counters": tables.from_rows(_COUNTER, self._counters),
-            "stacks": tables.from_rows(tables.TABLES["stacks"], catalogue.rows),
-        }
+        catalogue = self.catalogue
+        found = {table: tables.from_rows(_ROWS[table], rows) for table, rows in self.rows.items()}
+        found["stacks"] = tables.from_rows(tables.TABLES["stacks"], catalogue.rows)
         names, catalogue.names = catalogue.names, {}
-        for rows in (self._samples, self._counters, catalogue.rows):
+        catalogue.rows.clear()
+        for rows in self.rows.values():
             rows.clear()
         return Observations(found, names)

@@ -8,6 +8,7 @@ from rungauge.run.tables import Column
 
 # Calls that no rank leaves before every rank has entered, and that end on the host.
 BLOCKING = r"(gloo|mpi|ucc):(all_reduce|barrier|all_gather.*|all_to_all)"
+BLOCKING += r"|MPI_(Allreduce|Barrier|Allgather|Alltoall)"
 
 Calls = tuple[Column, Column, Column]  # Call ids, starts and ends on one node's clock.
 

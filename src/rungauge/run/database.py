@@ -13,7 +13,14 @@ from rungauge.run.share import Share
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+VIEWS = (
+    *("events", "steps", "functions", "samples", "frames", "counters", "counts"),
+    *("function_counts", "step_counts", "files", "messages", "processes"),
+)
+
 _IDS_PER_SHARE = 1 << 40
+
+_COUNTS = ("cycles", "instructions", "cache-misses", "branch-misses", "page-faults")
 
 _STEP_BOUNDS = """
 SELECT process, source, min(step) AS first_step, min(start_ns) AS first_start_ns,
@@ -42,7 +49,11 @@ class Database:
         views = resources.files(__package__).joinpath("views.sql").read_text("utf-8")
         labels = {"KINDS": Kind, "PHASES": Phase, "SOURCES": StepSource}
         lists = {key: f"({[m.name.lower() for m in members]})" for key, members in labels.items()}
-        self.connection.execute(Template(views).substitute(lists))
+        counts = (
+            f"(sum(value) FILTER (counter = '{n}'))::BIGINT AS {n.replace('-', '_')}"
+            for n in _COUNTS
+        )
+        self.connection.execute(Template(views).substitute(lists, COUNTS=", ".join(counts)))
 
     def _has_own_steps(self, key: int) -> bool:
         return key in self.processes and not self.processes[key].loader
@@ -55,14 +66,18 @@ class Database:
             if part.table == table
         ]
         if table == "names":
-            sources = [tables.select_names({k: t for s in self._shares for k, t in s.names.items()})]
+            sources = [
+                tables.select_names({k: t for s in self._shares for k, t in s.names.items()})
+            ]
         else:
             sources = [tables.select_nothing(table)]
             pieces = [piece for share in self._shares for piece in share.fresh.get(table, ())]
             if table == "spans":
                 pieces += [share.unfinished for share in self._shares]
             if fresh := tables.concatenate(pieces):
-                sources.append(tables.select_arrays(self.connection, f"_fresh_{table}", table, fresh))
+                sources.append(
+                    tables.select_arrays(self.connection, f"_fresh_{table}", table, fresh)
+                )
         if files:
             sources.append(tables.select_files(files))
         return " UNION ALL BY NAME ".join(sources)

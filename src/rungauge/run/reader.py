@@ -10,7 +10,7 @@ import numpy as np
 
 from rungauge.errors import RungaugeError
 from rungauge.run import folder
-from rungauge.run.database import Database
+from rungauge.run.database import VIEWS, Database
 from rungauge.run.records import Manifest, Recorder
 from rungauge.run.share import Share, read_share
 from rungauge.run.tables import NULL, Columns
@@ -124,6 +124,13 @@ class Run:
         )
         return max(ends, default=0)
 
+    def holds(self, table: str) -> bool:
+        """Whether a stored table has rows, which is much quicker to ask here than in SQL."""
+        return any(
+            share.fresh.get(table) or any(part.table == table for part in share.recorder.parts)
+            for share in self.shares
+        ) or (table == "spans" and any(share.unfinished for share in self.shares))
+
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
         """Runs DuckDB SQL over the run's views, and returns a dict a row."""
         names, rows = self.rows(sql, parameters)
@@ -162,8 +169,7 @@ class Run:
                 return self._execute(sql, parameters, fetch)
             raise RungaugeError(
                 f"The query failed. {str(error).strip()}\n"
-                "The views are events, steps, functions, samples, frames, counters and processes; "
-                "`DESCRIBE events` lists columns."
+                f"The views are {', '.join(VIEWS)}; `DESCRIBE events` lists columns."
             ) from None
 
     def _parts(self) -> list[Path]:

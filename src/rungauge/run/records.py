@@ -51,7 +51,7 @@ class Manifest(Struct, kw_only=True):
     tasks: int | None = 1
     created: str
     command: list[str]
-    options: dict[str, float | int | str | None] = {}
+    options: dict[str, float | int | str | list[str] | None] = {}
 
 
 class Process(Struct, omit_defaults=True):
@@ -66,6 +66,9 @@ class Process(Struct, omit_defaults=True):
     probed: bool = False
     torch: str | None = None
     gaps: dict[str, str] = {}  # What was not recorded, and why.
+    runtimes: dict[str, str] = {}  # Those that the probe met: empty, or why it could not record.
+    libraries: list[str] = []  # The runtimes whose libraries it loaded.
+    preloaded: bool | None = None  # Whether the probe's library was among them.
     ended: bool = False
 
 

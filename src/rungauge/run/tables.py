@@ -11,6 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rungauge.run.records import Kind
+
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
@@ -24,8 +26,9 @@ EVENT = (
     *("start_ns", "duration_ns", "child_ns", "inputs", "bytes"),
     *("process_group", "sequence", "peer", "device", "stream", "correlation"),
 )
-# Events are kept in three tables, so that each sort of detail can be thinned by itself.
-EVENT_TABLES = ("spans", "operators", "shaped")
+# Events are kept in several tables, so that each sort of detail can be thinned by itself.
+EVENT_TABLES = ("spans", "operators", "shaped", "device", "openmp", "io", "calls")
+READINGS = ("samples", "native", "counts", "counters")
 TABLES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(EVENT_TABLES, EVENT),
     "steps": (
@@ -33,9 +36,27 @@ TABLES: dict[str, tuple[str, ...]] = {
         *("operators", "shapes", "overhead_ns"),
     ),
     "samples": ("process", "tid", "step", "start_ns", "stack", "wall_ns", "cpu_ns", "gil_ns"),
-    "counters": ("process", "step", "start_ns", "name", "value"),
-    "stacks": ("stack", "depth", "name", "file", "line"),
+    "native": ("process", "tid", "step", "start_ns", "stack", "cpu_ns"),
+    "counts": ("process", "tid", "step", "start_ns", "stack", "name", "value"),
+    "counters": ("process", "step", "start_ns", "name", "value", "device"),
+    "stacks": ("stack", "depth", "name", "file", "line", "library"),
 }
+
+
+_HOMES = {Kind.OP: "operators", Kind.OPENMP: "openmp", Kind.IO: "io", Kind.FUNCTION: "calls"}
+_HOMES |= dict.fromkeys((Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET), "device")
+
+
+def homes(kinds: Column, shaped: Column | None, correlations: Column | None) -> Column:
+    """Each event's table, by its place in EVENT_TABLES. Launches lie with what they launched."""
+    found: Column = np.array([EVENT_TABLES.index(_HOMES.get(kind, "spans")) for kind in Kind])[
+        kinds
+    ]
+    if shaped is not None:
+        found[(kinds == Kind.OP) & (shaped != NULL)] = EVENT_TABLES.index("shaped")
+    if correlations is not None:
+        found[(kinds == Kind.RUNTIME) & (correlations != NULL)] = EVENT_TABLES.index("device")
+    return found
 
 
 def text_id(text: str) -> int:

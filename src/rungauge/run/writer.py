@@ -16,7 +16,7 @@ from rungauge.run.share import Share
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-THINNABLE = (*tables.EVENT_TABLES, "samples", "counters")
+THINNABLE = (*tables.EVENT_TABLES, *tables.READINGS)
 
 _LARGEST_JOURNAL = 32 << 20
 _LARGEST_ENTRY = 8 << 20  # One that is worth a part of its own skips the journal.

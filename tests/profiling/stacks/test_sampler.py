@@ -16,8 +16,8 @@ def test_stacks_of_every_python(tmp_path, version):
     job = record(tmp_path, python("frames.py", interpreter=rig.interpreter(version)))
     truth = job.truth
     path, line, wall = job.rows(
-        "SELECT path, line, sum(wall_ns) / 1e9 FROM samples WHERE name = '递归' GROUP BY ALL "
-        "ORDER BY 3 DESC"
+        "SELECT path, line, sum(wall_ns) / 1e9 FROM samples WHERE name = '递归' AND NOT native "
+        "GROUP BY ALL ORDER BY 3 DESC"
     )[0]
     assert path[0] == "<module>"
     assert path[-7:] == ["coroutine", "Größe.__init__", "Größe.generate", *["递归"] * 4]
@@ -28,14 +28,14 @@ def test_stacks_of_every_python(tmp_path, version):
     assert job.column("SELECT pid FROM functions WHERE name = 'in_child'") == [truth["child"]]
     [(tid, cpu, gil)] = job.rows(
         "SELECT tid, sum(cpu_ns) / 1e9, sum(gil_ns) / sum(wall_ns) FROM samples "
-        "WHERE name = 'spin' GROUP BY tid"
+        "WHERE name = 'spin' AND NOT native GROUP BY tid"
     )
     assert tid == truth["thread"]
     assert 0.2 < cpu < 0.6
     assert gil is None if version.endswith("t") else gil > 0.8
     assert set(job.column("SELECT python FROM processes")) == {version}
     assert job.summary.coverage["python"] == "recorded"
-    assert job.summary.coverage["pytorch"] == "not imported"
+    assert job.summary.coverage["pytorch"] == "not used"
 
 
 @pytest.mark.parametrize("rivals", [0, 3])

@@ -1,37 +1,17 @@
 /* Hooks that are C callables. They add no frame, so tracebacks, warnings, debuggers and
    torch.compile see the program as it is. Only the stable ABI's functions are used, and no object
    layout, so one build serves every CPython. */
-#include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "ring.h"
+#include "python.h"
 
-typedef struct object object;
-typedef object *(*call)(object *, object *, object *);
+struct python py;
 
-struct method {
-    const char *name;
-    call function;
-    int flags;
-    const char *doc;
-};
-#define VARARGS_AND_KEYWORDS 3
-
-/* Weak, so that the library also loads where there is no interpreter. */
-#define PYTHON extern __attribute__((weak, visibility("default")))
-PYTHON object _Py_NoneStruct;
-PYTHON object *PyCFunction_NewEx(struct method *, object *, object *);
-PYTHON object *PyObject_Call(object *, object *, object *);
-PYTHON object *PyObject_CallFunction(object *, const char *, ...);
-PYTHON object *PyTuple_GetItem(object *, ptrdiff_t);
-PYTHON object *PyDict_GetItemString(object *, const char *);
-PYTHON object *PyLong_FromVoidPtr(void *);
-PYTHON void *PyLong_AsVoidPtr(object *);
-PYTHON long PyLong_AsLong(object *);
-PYTHON int PyUnicode_CompareWithASCIIString(object *, const char *);
-PYTHON void Py_IncRef(object *), Py_DecRef(object *);
-#define NONE (&_Py_NoneStruct)
+EXPORT void rg_bind_python(void *(*find)(const char *), object *none) {
+#define BIND(name, ...) py.name = find(#name);
+    PYTHON_FUNCTIONS(BIND)
+    py.none = none;
+}
 
 struct wrapper {
     struct method method;
@@ -54,30 +34,30 @@ static int backward_passes;
 
 /* Whatever a callback raises is a signal handler's exception, and so belongs to the program. */
 static object *unless_failed(object *reply, object *result) {
-    Py_DecRef(reply ? reply : result);
+    py.Py_DecRef(reply ? reply : result);
     return reply ? result : NULL;
 }
 
 static object *call_wrapped(object *self, object *args, object *kwargs) {
-    const struct wrapper *wrapper = PyLong_AsVoidPtr(self);
+    const struct wrapper *wrapper = py.PyLong_AsVoidPtr(self);
     int64_t began = now();
-    if (wrapper->before && !unless_failed(PyObject_CallFunction(wrapper->before, "(O)", args), self))
+    if (wrapper->before && !unless_failed(py.PyObject_CallFunction(wrapper->before, "(O)", args), self))
         return NULL;
     int nests = wrapper->phase != PHASE_NONE, backward = wrapper->phase == PHASE_BACKWARD;
     if (wrapper->span) rg_begin((uintptr_t)&began, wrapper->span, KIND_ANNOTATION, wrapper->phase);
     depth += nests;
     __atomic_add_fetch(&backward_passes, backward, __ATOMIC_RELAXED);
-    object *result = PyObject_Call(wrapper->function, args, kwargs);
+    object *result = py.PyObject_Call(wrapper->function, args, kwargs);
     int within_backward = __atomic_sub_fetch(&backward_passes, backward, __ATOMIC_RELAXED);
     depth -= nests;
     if (wrapper->span) rg_end((uintptr_t)&began);
     if (!result || !wrapper->after || (backward && within_backward)) return result;
-    return unless_failed(PyObject_CallFunction(wrapper->after, "OOL", args, result, began), result);
+    return unless_failed(py.PyObject_CallFunction(wrapper->after, "OOL", args, result, began), result);
 }
 
 static object *keep(object *callable) {
-    if (callable == NONE) return NULL;
-    Py_IncRef(callable);
+    if (callable == py.none) return NULL;
+    py.Py_IncRef(callable);
     return callable;
 }
 
@@ -89,7 +69,7 @@ EXPORT object *rg_wrap(object *function, const char *name, const char *span, int
     *wrapper = (struct wrapper){{strdup(name), call_wrapped, VARARGS_AND_KEYWORDS, NULL},
                                 keep(function), keep(before), keep(after),
                                 span ? strdup(span) : NULL, phase};
-    return PyCFunction_NewEx(&wrapper->method, PyLong_FromVoidPtr(wrapper), NULL);
+    return py.PyCFunction_NewEx(&wrapper->method, py.PyLong_FromVoidPtr(wrapper), NULL);
 }
 
 static void begin_forward(object *module, uint64_t key) {
@@ -111,7 +91,7 @@ EXPORT object *rg_call_module(object *module, object *args, object *kwargs) {
     rg_end((uintptr_t)&began);
     object *finished = rg_modules.finished;
     if (!result || !finished || !began) return result;
-    return unless_failed(PyObject_CallFunction(finished, "KL", (uintptr_t)module, began), result);
+    return unless_failed(py.PyObject_CallFunction(finished, "KL", (uintptr_t)module, began), result);
 }
 
 static object *collection(object *self, object *args, object *kwargs) {
@@ -119,21 +99,21 @@ static object *collection(object *self, object *args, object *kwargs) {
                                         "garbage collection (generation 1)",
                                         "garbage collection (generation 2)"};
     (void)self, (void)kwargs;
-    object *phase = PyTuple_GetItem(args, 0), *info = PyTuple_GetItem(args, 1);
+    object *phase = py.PyTuple_GetItem(args, 0), *info = py.PyTuple_GetItem(args, 1);
     if (!phase || !info) return NULL;
-    if (PyUnicode_CompareWithASCIIString(phase, "start")) {
+    if (py.PyUnicode_CompareWithASCIIString(phase, "start")) {
         if (listening()) rg_end((uintptr_t)&depth);
     } else {
-        object *generation = PyDict_GetItemString(info, "generation");
-        unsigned long index = generation ? PyLong_AsLong(generation) : 2;
+        object *generation = py.PyDict_GetItemString(info, "generation");
+        unsigned long index = generation ? py.PyLong_AsLong(generation) : 2;
         rg_begin((uintptr_t)&depth, names[index < 2 ? index : 2], KIND_RUNTIME, PHASE_NONE);
     }
-    Py_IncRef(NONE);
-    return NONE;
+    py.Py_IncRef(py.none);
+    return py.none;
 }
 
 /* The callable for gc.callbacks. */
 EXPORT object *rg_collection_hook(void) {
     static struct method method = {"rungauge", collection, VARARGS_AND_KEYWORDS, NULL};
-    return PyCFunction_NewEx(&method, NULL, NULL);
+    return py.PyCFunction_NewEx(&method, NULL, NULL);
 }

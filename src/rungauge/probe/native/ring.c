@@ -1,16 +1,17 @@
 #define _GNU_SOURCE
 #include "ring.h"
+#include "system.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -18,7 +19,7 @@
 #define HEADER_BYTES 4096
 #define FIRST_CAPACITY 1024
 #define LARGEST_CAPACITY (512 * 1024)
-#define LONGEST_NAME 1024
+#define LONGEST_NAME 4096
 #define TEXT_PER_RECORD 16
 
 /* Unread rings may take this much of the node, and far less once the recorder is silent. */
@@ -27,26 +28,28 @@
 #define SILENCE_NS 10000000000LL
 #define RETRY_NS 100000000LL
 
-EXPORT struct control *rg_control;
+static struct control no_spool = {.state = STOPPED};
+
+EXPORT struct control *rg_control = &no_spool;
+EXPORT struct meter rg_meter;
+EXPORT char rg_spool[512];
 volatile int paused;
 __thread struct ring *own_ring;
+__thread volatile bool writing;
 
-static char spool[PATH_MAX - 128];
 static pthread_key_t on_thread_exit;
 static struct header identity;
+static long inherited_peak;
 
 /* The pid, its namespace and the start time name a process for good. */
 static void identify(void) {
-    char text[1024] = "";
-    struct stat namespace;
+    char text[512];
     identity.pid = getpid();
     identity.parent = getppid();
-    identity.namespace = stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino;
-    int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
-    if (file >= 0) {
-        if (read(file, text, sizeof text - 1) < 0) text[0] = 0;
-        close(file);
-    }
+    ssize_t length = readlink("/proc/self/ns/pid", text, sizeof text - 1);
+    text[length > 0 ? length : 0] = 0;
+    identity.namespace = length > 0 ? strtoull(text + strlen("pid:["), NULL, 10) : 0;
+    read_text("/proc/self/stat", text, sizeof text);
     char *field = strrchr(text, ')');
     for (int skipped = 0; field && skipped < 20; skipped++) field = strchr(field + 1, ' ');
     identity.started = field ? strtoull(field, NULL, 10) : 0;
@@ -63,23 +66,26 @@ static int affordable(size_t bytes) {
     int64_t backlog = rg_control->allocated - rg_control->freed + bytes;
     struct statvfs disk;
     if (backlog > (silent ? ORPHAN_BACKLOG_BYTES : BACKLOG_BYTES)) return 0;
+    /* Going past this limit would kill the job with SIGXFSZ. */
+    struct rlimit largest;
+    if (getrlimit(RLIMIT_FSIZE, &largest) || largest.rlim_cur < bytes) return 0;
     /* The job may need this file system too. */
-    return !statvfs(spool, &disk) && (!disk.f_blocks || disk.f_bavail * disk.f_frsize > 8 * bytes);
+    return !statvfs(rg_spool, &disk) && (!disk.f_blocks || disk.f_bavail * disk.f_frsize > 8 * bytes);
 }
 
 static struct header *map_ring(uint64_t capacity) {
     size_t bytes = file_bytes(capacity);
     if (!affordable(bytes)) return NULL;
     long tid = syscall(SYS_gettid);
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%020lld-%ld.ring", spool, (long long)now(), tid);
-    int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    char path[sizeof rg_spool + 64];
+    snprintf(path, sizeof path, "%s/%020lld-%ld.ring", rg_spool, (long long)now(), tid);
+    int file = open_file(path, O_RDWR | O_CREAT | O_EXCL);
     if (file < 0) return NULL;
     /* Blocks are claimed now, so that a full disk is an error here and never a SIGBUS later. */
     struct header *header = MAP_FAILED;
     if (!posix_fallocate(file, 0, bytes))
         header = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
-    close(file);
+    close_file(file);
     if (header == MAP_FAILED) {
         unlink(path);
         return NULL;
@@ -117,25 +123,56 @@ static int advance(struct ring *ring, uint64_t count) {
     return 1;
 }
 
+/* Not from malloc, which a signal handler's write may have interrupted. */
+static struct ring *new_ring(void) {
+    void *ring = mmap(NULL, sizeof *own_ring, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (ring == MAP_FAILED) return NULL;
+    pthread_setspecific(on_thread_exit, ring);
+    return own_ring = ring;
+}
+
 struct ring *make_room(uint64_t count) {
-    if (rg_control->state == STOPPED) return NULL;
     int saved_errno = errno;
-    struct ring *ring = own_ring;
-    if (!ring && (ring = own_ring = calloc(1, sizeof *ring))) pthread_setspecific(on_thread_exit, ring);
-    if (ring && ring->header)
-        ring->limit = __atomic_load_n(&ring->header->tail, __ATOMIC_ACQUIRE) + ring->mask + 1;
-    if (!ring || (ring->head + count > ring->limit && !advance(ring, count))) {
-        __atomic_add_fetch(&rg_control->dropped, 1, __ATOMIC_RELAXED);
-        ring = NULL;
+    struct ring *ring = NULL;
+    if (rg_control->state != STOPPED) {
+        ring = own_ring ? own_ring : new_ring();
+        if (ring && ring->header)
+            ring->limit = __atomic_load_n(&ring->header->tail, __ATOMIC_ACQUIRE) + ring->mask + 1;
+        if (!ring || (ring->head + count > ring->limit && !advance(ring, count))) {
+            __atomic_add_fetch(&rg_control->dropped, 1, __ATOMIC_RELAXED);
+            ring = NULL;
+        }
     }
     errno = saved_errno;
+    writing = ring != NULL;
     return ring;
 }
+
+#ifdef __x86_64__
+int64_t set_clock(struct ring *ring) {
+    uint64_t before = __builtin_ia32_rdtsc();
+    int64_t time = now();
+    uint64_t ticks = __builtin_ia32_rdtsc();
+    ring->clock.valid_for = 0;
+    if (!rg_control->steady_ticks || ticks - before > 1000) return time; /* Or interrupted. */
+    int64_t elapsed = time - ring->clock.base_time;
+    if (elapsed > 5000000) {
+        if (ring->clock.base_time)
+            ring->clock.scale = elapsed * 0x1p32 / (ticks - ring->clock.base_ticks);
+        ring->clock.base_time = time;
+        ring->clock.base_ticks = ticks;
+    }
+    ring->clock.time = time;
+    ring->clock.ticks = ticks;
+    if (ring->clock.scale) ring->clock.valid_for = 250000;
+    return time;
+}
+#endif
 
 static void thread_exits(void *ring) {
     own_ring = NULL;
     retire(ring);
-    free(ring);
+    munmap(ring, sizeof *own_ring);
 }
 
 static void forked(void) {
@@ -194,19 +231,31 @@ uint64_t intern(const char *text, size_t length) {
     return id;
 }
 
+uint64_t intern_format(const char *format, ...) {
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    return intern(text, strlen(text));
+}
+
 EXPORT int rg_open(const char *folder) {
-    char path[PATH_MAX];
-    snprintf(spool, sizeof spool, "%s", folder);
-    snprintf(path, sizeof path, "%s/control", spool);
-    int file = open(path, O_RDWR | O_CLOEXEC);
+    char path[sizeof rg_spool + 16];
+    snprintf(path, sizeof path, "%s/control", folder);
+    int file = open_file(path, O_RDWR);
     if (file < 0) return errno;
-    void *page = mmap(NULL, sizeof *rg_control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    close(file);
-    if (page == MAP_FAILED) return ENOMEM;
+    void *page = MAP_FAILED;
+    if (is_ours(file)) page = mmap(NULL, sizeof *rg_control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close_file(file);
+    if (page == MAP_FAILED || pthread_key_create(&on_thread_exit, thread_exits)) return EPERM;
+    on_fork(NULL, NULL, forked);
+    snprintf(rg_spool, sizeof rg_spool, "%s", folder);
     rg_control = page;
+    struct rusage usage;
+    if (!getrusage(RUSAGE_SELF, &usage)) inherited_peak = usage.ru_maxrss;
     identify();
-    int error = pthread_key_create(&on_thread_exit, thread_exits);
-    return error ? error : pthread_atfork(NULL, NULL, forked);
+    return 0;
 }
 
 EXPORT void rg_pause(int on) { paused = on; }
@@ -214,11 +263,11 @@ EXPORT void rg_pause(int on) { paused = on; }
 EXPORT void rg_begin(uint64_t key, const char *name, int kind, int phase) {
     if (!listening()) return;
     uint64_t id = intern(name, strlen(name));
-    emit((struct record){now(), key, id, BEGIN, kind, phase, 0, 0});
+    emit((struct record){0, key, id, BEGIN, kind, phase, 0, 0});
 }
 
 EXPORT void rg_end(uint64_t key) {
-    if (rg_control->state != STOPPED) emit((struct record){.time = now(), .key = key, .type = END});
+    if (rg_control->state != STOPPED) end((void *)key);
 }
 
 EXPORT void rg_note(const char *text) {
@@ -232,5 +281,44 @@ EXPORT void rg_note(const char *text) {
 
 EXPORT void rg_step(int64_t start, int64_t end, uint64_t index, int source, int flags,
                     uint32_t overhead_us) {
-    if (listening()) emit((struct record){end, start, index, STEP, source, 0, flags, overhead_us});
+    if (!listening()) return;
+    emit((struct record){end, start, index, STEP, source, 0, flags, overhead_us});
+    note_peak_memory(end - 1);
+}
+
+/* getrusage is quick, but starts from the peak of whatever process called exec. */
+void note_peak_memory(int64_t time) {
+    struct rusage usage;
+    char status[2048];
+    getrusage(RUSAGE_SELF, &usage);
+    if (usage.ru_maxrss <= inherited_peak) {
+        read_text("/proc/self/status", status, sizeof status);
+        const char *line = strstr(status, "VmHWM:");
+        if (!line) return;
+        usage.ru_maxrss = strtol(line + strlen("VmHWM:"), NULL, 10);
+    }
+    rg_counter(time, "peak_rss_bytes", usage.ru_maxrss * 1024, -1);
+}
+
+EXPORT void rg_counter(int64_t time, const char *name, uint64_t reading, uint32_t device) {
+    uint64_t id = intern(name, strlen(name));
+    if (listening()) emit((struct record){time, reading, id, COUNTER, 0, 0, 0, device + 1});
+}
+
+/* For one that is heard of after its end. */
+EXPORT void rg_span(int64_t start, int64_t end, uint64_t name, int kind, uint32_t correlation) {
+    struct record closing = {.time = end, .key = 1ULL << 61 | correlation, .type = END};
+    emit_with((struct record){start, closing.key, name, BEGIN, kind, 0, 0, correlation}, &closing);
+}
+
+EXPORT void rg_device(int64_t start, int64_t end, uint64_t name, int kind, uint32_t correlation,
+                      int64_t bytes, uint64_t device, uint64_t stream) {
+    struct record place = {bytes, device, stream, PLACE, 0, 0, 0, 0};
+    emit_with((struct record){start, end, name, DEVICE, kind, 0, 0, correlation}, &place);
+}
+
+void note_runtime(const char *runtime, const char *gap) {
+    char text[256];
+    snprintf(text, sizeof text, "{'runtime': '%s', 'gap': \"%s\"}", runtime, gap ? gap : "");
+    rg_note(text);
 }

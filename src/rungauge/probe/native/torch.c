@@ -1,8 +1,6 @@
 /* Observers for PyTorch's RecordFunction. Python finds the symbols and offsets (probe/abi.py), and
    a throwaway process has proved them before any of this runs in a job. */
-#include <stdbool.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "ring.h"
 
@@ -47,12 +45,6 @@ EXPORT struct {
     char dtype_names[DTYPES][24];
     uint8_t dtype_bytes[DTYPES];
 } rg_torch;
-
-/* Operators are recorded until `count` reaches `stop_at`. While `window` is set, ticks resume
-   them for that many operators after each rest. */
-EXPORT struct {
-    volatile int64_t count, stop_at, since, window, rest, resume_at, active, ranges;
-} rg_meter;
 
 /* Autograd copies every registered callback twice a node, disabled ones too. So they are
    registered only while they are needed. */
@@ -147,17 +139,8 @@ static uint64_t current_group(void) {
     return intern(name->data, name->length);
 }
 
-static void begin_with(struct record begin, struct record detail) {
-    struct ring *ring = reserve(2);
-    if (!ring) return;
-    begin.time = now();
-    *next(ring) = begin;
-    *next(ring) = detail;
-    publish(ring);
-}
-
-static inline struct record opening(const void *call, const char *name, int kind, int phase) {
-    return (struct record){0, (uintptr_t)call, intern(name, strlen(name)), BEGIN, kind, phase, 0, 0};
+static inline struct record opening(const void *call, const char *name, int kind) {
+    return (struct record){0, (uintptr_t)call, intern(name, strlen(name)), BEGIN, kind, 0, 0, 0};
 }
 
 static void range_starts(const void *call) {
@@ -175,7 +158,7 @@ static void range_starts(const void *call) {
     detail.key = current_group();
     detail.value = hint.peer;
     hint.group = hint.peer = 0;
-    begin_with(opening(call, name, KIND_COLLECTIVE, PHASE_NONE), detail);
+    emit_with(opening(call, name, KIND_COLLECTIVE), &detail);
 }
 
 static void range_ends(const void *call, void *context) {
@@ -207,21 +190,19 @@ static inline void count_operator(void) {
 
 static void operator_starts(const void *call) {
     count_operator();
-    struct record begin = opening(call, rg_torch.name(call), KIND_OP, PHASE_NONE);
-    begin.time = now();
-    emit(begin);
+    emit(opening(call, rg_torch.name(call), KIND_OP));
 }
 
 static void shaped_operator_starts(const void *call) {
     count_operator();
     struct record detail = inputs_of(call);
     detail.time = -1;
-    begin_with(opening(call, rg_torch.name(call), KIND_OP, PHASE_NONE), detail);
+    emit_with(opening(call, rg_torch.name(call), KIND_OP), &detail);
 }
 
 static void operator_ends(const void *call, void *context) {
     (void)context;
-    emit((struct record){.time = now(), .key = (uintptr_t)call, .type = END});
+    end(call);
 }
 
 static void ticks(const void *call) {

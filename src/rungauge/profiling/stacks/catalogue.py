@@ -1,6 +1,6 @@
 """Gives frames and stacks their ids, and collects those that the run does not have yet."""
 
-from rungauge.run.tables import text_id
+from rungauge.run.tables import NULL, text_id
 
 _MOST_STACKS = 200_000
 
@@ -10,7 +10,7 @@ class Catalogue:
         self.names: dict[int, str] = {}
         self.rows: list[tuple[int, ...]] = []
         self._texts: dict[str, int] = {}
-        self._frames: dict[int, tuple[int, int, int]] = {}
+        self._frames: dict[int, tuple[int, int, int, int]] = {}
         self._stacks: set[int] = set()
 
     def text(self, text: str) -> int:
@@ -19,8 +19,10 @@ class Catalogue:
             self.names[key] = text
         return key
 
-    def frame(self, name: str, file: str, line: int) -> int:
-        frame = (self.text(name), self.text(file), line)
+    def frame(self, name: str, file: str, line: int | None, library: str | None = None) -> int:
+        """Only native frames have a library."""
+        native = NULL if library is None else self.text(library)
+        frame = (self.text(name), self.text(file), NULL if line is None else line, native)
         self._frames[key := hash(frame)] = frame
         return key
 

@@ -69,6 +69,7 @@ class Interpreter:
         self._memory = self._file.fileno()
         self._codes: dict[int, _Code] = {}
         self._tid_at: int | None = None
+        self.evaluator = runtime.evaluator
         try:
             version = self._word(runtime.version_address) if runtime.version_address else 0x030A0000
             minor = version >> 16 & 255
@@ -148,6 +149,10 @@ class Interpreter:
 
     def stack(self, state: int, now: int) -> int | None:
         """The id of the thread's stack, or None while it runs no Python code."""
+        frames = self.frames(state, now)
+        return self._catalogue.stack(frames) if frames else None
+
+    def frames(self, state: int, now: int) -> tuple[int, ...]:
         at, (size, unpack) = self._layout, self._frame
         address = self._word(state + at.thread_frame)
         if at.cframe_frame is not None:
@@ -177,7 +182,7 @@ class Interpreter:
                 frame = code.frames[instruction] = self._locate(code, executable, instruction)
             if frame:
                 frames.append(frame)
-        return self._catalogue.stack(tuple(frames)) if frames else None
+        return tuple(frames)
 
     def _code(self, address: int, now: int) -> _Code:
         """Code is freed and its address reused, so an entry is trusted for as long as it is old."""

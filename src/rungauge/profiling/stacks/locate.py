@@ -11,7 +11,8 @@ from elftools.elf.elffile import ELFFile
 from rungauge.machine import procfs
 from rungauge.profiling.stacks.layouts import Unsupported
 
-_SYMBOLS = ("_PyRuntime", "PyCode_Type", "Py_Version", "Py_NewRef", "Py_Initialize")
+_EVALUATOR = "_PyEval_EvalFrameDefault"
+_SYMBOLS = ("_PyRuntime", "PyCode_Type", "Py_Version", "Py_NewRef", "Py_Initialize", _EVALUATOR)
 _FIRST_MAPPING = rb"^([0-9a-f]+)-\S+ \S+ 0+ \S+ (\d+) +(%s)(?: \(deleted\))?$"
 
 _symbols_by_file: dict[tuple[int, int, int], dict[str, int]] = {}
@@ -21,6 +22,7 @@ class Runtime(NamedTuple):
     address: int
     code_type: int
     version_address: int | None  # 3.10 has none.
+    evaluator: range  # The machine code that runs Python frames.
 
 
 def _symbols(path: str) -> dict[str, int]:
@@ -42,11 +44,9 @@ def _look_up(elf: ELFFile) -> dict[str, int]:
         return {}
     base = min(segment["p_vaddr"] for segment in elf.iter_segments("PT_LOAD")) & -4096
     symbols = {name: tables[0].get_symbol(name) for name in _SYMBOLS}  # type: ignore[attr-defined]
-    return {
-        name: symbol["st_value"] - base
-        for name, symbol in symbols.items()
-        if symbol is not None and symbol["st_shndx"] != "SHN_UNDEF"
-    }
+    defined = {n: s for n, s in symbols.items() if s is not None and s["st_shndx"] != "SHN_UNDEF"}
+    starts = {name: symbol["st_value"] - base for name, symbol in defined.items()}
+    return starts | {f"{name} end": starts[name] + s["st_size"] for name, s in defined.items()}
 
 
 def _candidates(pid: int) -> Iterator[tuple[int, str]]:
@@ -70,4 +70,5 @@ def find_runtime(pid: int) -> Runtime | None:
         return None
     if not found.keys() >= {"_PyRuntime", "PyCode_Type", "Py_NewRef"}:
         raise Unsupported("Python before 3.10 is not supported")
-    return Runtime(found["_PyRuntime"], found["PyCode_Type"], found.get("Py_Version"))
+    evaluator = range(found.get(_EVALUATOR, 0), found.get(f"{_EVALUATOR} end", 0))
+    return Runtime(found["_PyRuntime"], found["PyCode_Type"], found.get("Py_Version"), evaluator)

@@ -1,10 +1,12 @@
 """Samples every Python thread of one process."""
 
 import os
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from rungauge.machine import procfs
-from rungauge.profiling.stacks.interpreter import Interpreter, Torn
+from rungauge.profiling.stacks.interpreter import Interpreter, Replaced, Torn
 from rungauge.profiling.stacks.weights import Account
 from rungauge.run.tables import NULL
 
@@ -18,7 +20,7 @@ _ATTEMPTS = 3
 
 class _Thread:
     def __init__(self, pid: int, task: int, tid: int, now: int) -> None:
-        self.tid = tid
+        self.task, self.tid = task, tid
         self.addresses = (0, 0)
         self._stat = open(f"/proc/{pid}/task/{task}/stat", "rb", buffering=0)  # noqa: SIM115
         self._schedule = None
@@ -56,11 +58,26 @@ class _Thread:
 
 
 class Sampler:
-    def __init__(self, pid: int, key: int, interpreter: Interpreter, out: list[Sample]) -> None:
+    def __init__(
+        self, pid: int, key: int, interpreter: Interpreter, out: list[Sequence[int]]
+    ) -> None:
         self._pid, self._key, self._interpreter, self._out = pid, key, interpreter, out
         self._main_tid = procfs.inner_id(str(pid))
         self._threads: dict[int, _Thread] = {}
+        self._by_task: dict[int, _Thread] = {}
         self._listed_ns = 0
+        self.evaluator = interpreter.evaluator
+
+    def runs_python(self, task: int) -> bool:
+        """Whether the thread, by the id that we see, was last seen running under a Python frame."""
+        thread = self._by_task.get(task)
+        return thread is not None and thread.seen.get(True, (0,))[0] is not None
+
+    def frames(self, task: int) -> tuple[int, ...] | None:
+        """Its frames now, or None if they cannot be read."""
+        with suppress(Torn, Replaced, KeyError):
+            return self._interpreter.frames(self._by_task[task].addresses[0], time.monotonic_ns())
+        return None
 
     def close(self, now: int) -> None:
         for tid in list(self._threads):
@@ -69,6 +86,7 @@ class Sampler:
 
     def _drop(self, tid: int, now: int) -> None:
         thread = self._threads.pop(tid)
+        self._by_task.pop(thread.task, None)
         for runnable, (stack, gil) in thread.seen.items():
             self._emit(thread, now, stack, gil, *thread.account.settle(runnable))
         thread.close()
@@ -89,6 +107,7 @@ class Sampler:
                 self._threads[tid] = _Thread(self._pid, tasks.get(tid, tid), tid, now)
         for tid, thread in self._threads.items():
             thread.addresses = found[tid]
+            self._by_task[thread.task] = thread
         self._listed_ns = now if found else 0
 
     def _tasks(self) -> dict[int, int]:

@@ -1,0 +1,1 @@
+"""Native call stacks and counters, sampled by the kernel and unwound here."""
