@@ -8,15 +8,18 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "benchmarks" / "programs"
 BIN = Path(sys.executable).parent
+PY_SPY = [BIN / "py-spy", "record", "--subprocesses", "--format=raw", "-o", "py-spy.txt"]
+DDP = [BIN / "torchrun", "--standalone", "--nproc-per-node=2", ROOT / "examples/train_digits.py"]
 
 
 def profile(*options):
-    return [BIN / "rungauge", "profile", "--force", "-o", "run", *options, "--"]
+    return [sys.executable, "-m", "rungauge", "profile", "--force", "-o", "run", *options, "--"]
 
 
 def run(*words):
@@ -41,6 +44,13 @@ def rounds(contenders, count):
     return {name: values[1:] for name, values in results.items()}
 
 
+def loop_times(commands, count, name="loop"):
+    def once(words):
+        return figure(run(*words), name)
+
+    return rounds({key: partial(once, words) for key, words in commands.items()}, count)
+
+
 def spread(values, unit="", digits=1, sign=""):
     """The median and its 90% bootstrap interval."""
     medians = sorted(statistics.median(random.choices(values, k=len(values))) for _ in range(2000))
@@ -59,8 +69,8 @@ def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def main(description, *benchmarks):
-    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+def main(description, *benchmarks, on_request=()):
+    by_name = {benchmark.__name__: benchmark for benchmark in (*benchmarks, *on_request)}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(by_name))
     parser.add_argument("--rounds", type=int, default=11)
@@ -70,5 +80,5 @@ def main(description, *benchmarks):
     row(*["---"] * 4)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for name in arguments.names or by_name:
+        for name in arguments.names or [benchmark.__name__ for benchmark in benchmarks]:
             by_name[name](arguments.rounds)

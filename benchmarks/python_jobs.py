@@ -9,22 +9,26 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import BIN, PROGRAMS, ROOT, figure, main, profile, rounds, row, run, slowdown, spread
+from harness import (
+    DDP,
+    PROGRAMS,
+    PY_SPY,
+    ROOT,
+    figure,
+    loop_times,
+    main,
+    profile,
+    rounds,
+    row,
+    run,
+    slowdown,
+    spread,
+)
 
 import rungauge
 
-PY_SPY = [BIN / "py-spy", "record", "--subprocesses", "--format=raw", "-o", "py-spy.txt"]
 TINY_OPS = PROGRAMS / "tiny_ops.py"
 TORCH_PROFILER = [sys.executable, PROGRAMS / "with_torch_profiler.py"]
-TORCHRUN = [BIN / "torchrun", "--standalone", "--nproc-per-node=2"]
-DIGITS = ROOT / "examples" / "train_digits.py"
-
-
-def loop_times(commands, count, name="loop"):
-    def once(words):
-        return figure(run(*words), name)
-
-    return rounds({key: partial(once, words) for key, words in commands.items()}, count)
 
 
 def default_slowdown(label, job, count, name="loop"):
@@ -43,7 +47,7 @@ def tiny_ops(count):
 
 
 def ddp(count):
-    default_slowdown("2-rank DDP with workers", [*TORCHRUN, DIGITS], count, "in")
+    default_slowdown("2-rank DDP with workers", DDP, count, "in")
 
 
 def all_ops(count):

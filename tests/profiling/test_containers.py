@@ -41,7 +41,7 @@ def test_around_bubblewrap(tmp_path, hidden_program, monkeypatch):
         "/tmp",
     ]
     sandbox = bubblewrap(*shared, "--ro-bind", hidden_program, "/app")
-    assert_solver_is_named(record(tmp_path, [*sandbox, "/app/solver"]))
+    assert_solver_is_named(record(tmp_path, [*sandbox, "/app/solver", 1]))
 
 
 def test_a_sandbox_that_hides_the_probe(tmp_path):
@@ -87,4 +87,4 @@ def test_around_apptainer(tmp_path, hidden_program, monkeypatch, isolation):
         shutil.copy(f"/etc/{file}", image / "etc")
     shutil.copytree(hidden_program, image / "app")
     command = [rig.need("apptainer"), "-s", "exec", "--no-privs", "-B", "/usr", *isolation, image]
-    assert_solver_is_named(record(tmp_path, [*command, "/app/solver"]))
+    assert_solver_is_named(record(tmp_path, [*command, "/app/solver", 1]))

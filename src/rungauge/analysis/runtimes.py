@@ -183,7 +183,8 @@ def runtimes(run: Run, limit: int, has_steps: bool) -> Runtimes:
             """SELECT path, sum(read_bytes)::BIGINT AS read_bytes,
                       sum(written_bytes)::BIGINT AS written_bytes, sum(calls)::BIGINT AS calls,
                       sum(total_s) AS total_s
-               FROM files WHERE rank IS NOT NULL GROUP BY path ORDER BY total_s DESC, path LIMIT ?""",
+               FROM files WHERE rank IS NOT NULL
+               GROUP BY path ORDER BY total_s DESC, path LIMIT ?""",
         ),
         traced=top(
             Traced,

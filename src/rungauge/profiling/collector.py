@@ -97,7 +97,7 @@ class Collector:
         if text.startswith("_Z"):
             return demangle(text)
         if found := _CODE.fullmatch(text):
-            symbols = self.files.get(self.pid_of(process), found[3])
+            symbols = self.files.named(self.pid_of(process), found[3])
             return f"{found[1]} {symbols.region_function(int(found[2], 16))}"
         return text
 

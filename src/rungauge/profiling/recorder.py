@@ -60,7 +60,9 @@ class Recorder:
         self._root = self._watcher.adopt(root) if root else None
         self._collector.pid_of = self._watcher.pid_of
         self._watcher.recording = self.status.since_ns is not None
-        self._native = events and NativeSampler(events, self._ledger, self._watcher, self._pace)
+        self._native = events and NativeSampler(
+            events, self._ledger, self._watcher, self._pace, self._collector.files
+        )
         self._attaching = self._native if events and not events.stacks else None
         if self._attaching and root:
             for pid in procfs.family(root):

@@ -15,6 +15,7 @@ HOT_LINE = next(
 WHOLE = "SELECT sum(cpu_ns) FILTER (path[1] <> '(rest of the stack)') / sum(cpu_ns) FROM samples"
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("compiler", "flags"),
     [("g++", []), ("clang++-14", []), ("g++", ["-static"]), ("g++", ["-no-pie", "-gz"])],
@@ -36,6 +37,7 @@ def test_optimized_code_without_frame_pointers(tmp_path, compiler, flags):
     assert ("static or setuid" in job.summary.coverage["io"]) == ("-static" in flags)
 
 
+@pytest.mark.alone
 def test_a_stripped_program_still_unwinds(tmp_path):
     job = record(tmp_path, [build("g++", "hot.cpp", "-s", "-pthread"), 1])
     hottest = job.summary.runtimes.native[0]
@@ -52,6 +54,7 @@ def test_a_separate_debug_file(tmp_path):
     assert (hottest.name, hottest.line) == ("physics::spin<5>", HOT_LINE)
 
 
+@pytest.mark.alone
 def test_fork_exec_signal_handlers_and_counters(tmp_path):
     job = record(tmp_path, [build("gcc", "forks.c")], prefix=rig.unprivileged())
     assert job.process.stdout == "child done\nparent done\n"
@@ -78,6 +81,7 @@ def test_counters_by_step_and_by_choice(tmp_path):
     assert peaks[4] - peaks[1] == pytest.approx(120e6, rel=0.05)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("version", ["3.10", "3.11", "3.14"])
 def test_native_frames_join_the_python_that_called_them(tmp_path, version):
     library = build("gcc", "kernels.c", "-shared", "-fPIC")

@@ -38,11 +38,12 @@ def test_stacks_of_every_python(tmp_path, version):
     assert job.summary.coverage["pytorch"] == "not used"
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("rivals", [0, 3])
 def test_shares_match_the_programs_own_timers(tmp_path, start, rivals):
     for _ in range(rivals):
         start([sys.executable, "-c", "while True: pass"])
-    job = record(tmp_path, python("shares.py", 5), "--rate", 300)
+    job = record(tmp_path, python("shares.py", 8), "--rate", 300)
     truth = job.truth
     rows = job.rows("SELECT name, total_s, total_cpu_s, total_gil_s FROM functions")
     found = {name: figures for name, *figures in rows if name in truth}

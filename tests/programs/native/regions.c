@@ -1,6 +1,7 @@
 /* Two threads: 10 uneven regions, 7 dynamic loops, 3 regions with a barrier, and sections. */
 #include <omp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 long total;
@@ -31,10 +32,11 @@ __attribute__((noinline)) void tasks(void) {
     total += sum;
 }
 
-int main(void) {
+int main(int count, char **words) {
     for (int i = 0; i < 10; i++) uneven();
     for (int i = 0; i < 7; i++) dynamic();
     for (int i = 0; i < 3; i++) staged();
     tasks();
     printf("%ld\n", total);
+    if (count > 1) usleep(atof(words[1]) * 1e6);
 }

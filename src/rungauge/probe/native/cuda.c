@@ -14,13 +14,16 @@
 #define FLUSH_US 250000
 #define LAUNCH_COST 4 /* In operators, for PyTorch's budget. */
 
-#define CUPTI_FUNCTIONS(F)                                                                 \
-    F(Subscribe) F(Unsubscribe) F(EnableCallback) F(GetCallbackName) F(GetTimestamp)       \
-    F(ActivityRegisterCallbacks) F(ActivityEnable) F(ActivityDisable) F(ActivityFlushAll)  \
-    F(ActivityGetNextRecord) F(ActivityGetNumDroppedRecords)
+#define CUPTI_FUNCTIONS(F)                                                                    \
+    F(Subscribe)                                                                              \
+    F(Unsubscribe) F(EnableCallback) F(GetCallbackName) F(GetTimestamp)                       \
+        F(ActivityRegisterCallbacks) F(ActivityEnable) F(ActivityDisable) F(ActivityFlushAll) \
+            F(ActivityGetNextRecord) F(ActivityGetNumDroppedRecords)
 
 #define DECLARE(name) int (*name)(word, word, word, word);
-static struct { CUPTI_FUNCTIONS(DECLARE) } cupti;
+static struct {
+    CUPTI_FUNCTIONS(DECLARE)
+} cupti;
 #define CUPTI(name, ...) CUPTI_(name, __VA_ARGS__, 0, 0, 0)
 #define CUPTI_(name, a, b, c, d, ...) cupti.name((word)(a), (word)(b), (word)(c), (word)(d))
 
@@ -31,7 +34,7 @@ static pid_t owner;
 static uint16_t calls[512][2]; /* The domains and ids of the API calls worth recording. */
 static size_t call_count;
 static __thread bool attaching; /* CUPTI may call its own entry points. */
-static __thread int depth; /* The runtime calls the driver. */
+static __thread int depth;      /* The runtime calls the driver. */
 
 static void called(void *context, uint32_t domain, uint32_t id, const struct cupti_call *call) {
     (void)context, (void)domain, (void)id;
@@ -39,17 +42,20 @@ static void called(void *context, uint32_t domain, uint32_t id, const struct cup
         if (depth && !--depth) rg_end((uintptr_t)&depth);
     } else if (!depth++ && recording(PROBE_CUDA)) {
         rg_meter.count += LAUNCH_COST;
-        begin(&depth, intern(call->function, strlen(call->function)), KIND_RUNTIME, call->correlation);
+        begin(&depth, intern(call->function, strlen(call->function)), KIND_RUNTIME,
+              call->correlation);
     }
 }
 
 static void choose_calls(void) {
-    static const char *const wanted[] = {"Launch", "Memcpy", "Memset", "Synchronize", "StreamWaitEvent",
-                                         "Malloc", "MemAlloc", "HostAlloc", "Free"};
+    static const char *const wanted[] = {"Launch",      "Memcpy",          "Memset",
+                                         "Synchronize", "StreamWaitEvent", "Malloc",
+                                         "MemAlloc",    "HostAlloc",       "Free"};
     for (uint32_t domain = DOMAIN_DRIVER; domain <= DOMAIN_RUNTIME; domain++)
         for (uint32_t id = 1; id < 2048 && call_count < COUNT(calls); id++) {
             const char *name = NULL;
-            if (CUPTI(GetCallbackName, domain, id, &name) || !name || strstr(name, "Node")) continue;
+            if (CUPTI(GetCallbackName, domain, id, &name) || !name || strstr(name, "Node"))
+                continue;
             for (size_t i = 0; i < COUNT(wanted); i++)
                 if (strstr(name, wanted[i])) {
                     calls[call_count][0] = domain;
@@ -62,7 +68,9 @@ static void choose_calls(void) {
 /* NVML knows a device by this, whatever CUDA_VISIBLE_DEVICES says. */
 static void introduce(uint32_t device) {
     static uint64_t introduced;
-    if (device >= 64 || __atomic_fetch_or(&introduced, 1ULL << device, __ATOMIC_RELAXED) >> device & 1) return;
+    if (device >= 64 ||
+        __atomic_fetch_or(&introduced, 1ULL << device, __ATOMIC_RELAXED) >> device & 1)
+        return;
     int (*bus_of)(char *, int, int) = original("cuDeviceGetPCIBusId", NULL);
     char bus[32], text[96];
     if (!bus_of || bus_of(bus, sizeof bus, device)) return;
@@ -73,23 +81,26 @@ static void introduce(uint32_t device) {
 static uint64_t used_devices;
 
 static void store(const void *record, int64_t offset) {
-    static const char *const directions[] = {"", " HtoD", " DtoH", " HtoA", " AtoH", " AtoA",
+    static const char *const directions[] = {"",      " HtoD", " DtoH", " HtoA", " AtoH", " AtoA",
                                              " AtoD", " DtoA", " DtoD", " HtoH", " PtoP"};
     const struct cupti_kernel *kernel = record;
     const struct cupti_transfer *copy = record;
     if (kernel->kind == ACTIVITY_KERNEL && kernel->start && kernel->end >= kernel->start) {
         const char *name = kernel->name ? kernel->name : "kernel";
-        rg_device(kernel->start + offset, kernel->end + offset, intern(name, strlen(name)), KIND_KERNEL,
-                  kernel->correlation, -1, kernel->device, kernel->stream);
+        rg_device(kernel->start + offset, kernel->end + offset, intern(name, strlen(name)),
+                  KIND_KERNEL, kernel->correlation, -1, kernel->device, kernel->stream);
         __atomic_or_fetch(&used_devices, 1ULL << kernel->device % 64, __ATOMIC_RELAXED);
     }
     bool fills = copy->kind == ACTIVITY_MEMSET, peers = copy->kind == ACTIVITY_PEER_COPY;
-    if ((fills || peers || copy->kind == ACTIVITY_MEMCPY) && copy->start && copy->end >= copy->start) {
-        const char *direction = directions[copy->direction < COUNT(directions) ? copy->direction : 0];
+    if ((fills || peers || copy->kind == ACTIVITY_MEMCPY) && copy->start &&
+        copy->end >= copy->start) {
+        const char *direction =
+            directions[copy->direction < COUNT(directions) ? copy->direction : 0];
         rg_device(copy->start + offset, copy->end + offset,
                   fills ? intern_format("Memset") : intern_format("Memcpy%s", direction),
-                  fills ? KIND_MEMSET : KIND_MEMCPY, peers ? copy->peer_correlation : copy->correlation,
-                  copy->bytes, copy->device, copy->stream);
+                  fills ? KIND_MEMSET : KIND_MEMCPY,
+                  peers ? copy->peer_correlation : copy->correlation, copy->bytes, copy->device,
+                  copy->stream);
         __atomic_or_fetch(&used_devices, 1ULL << copy->device % 64, __ATOMIC_RELAXED);
     }
 }
@@ -125,11 +136,13 @@ static void completed(void *context, uint32_t stream, void *buffer, size_t size,
 
 /* Under the lock. */
 static void update(void) {
-    static const int kinds[] = {ACTIVITY_KERNEL, ACTIVITY_MEMCPY, ACTIVITY_MEMSET, ACTIVITY_PEER_COPY};
+    static const int kinds[] = {ACTIVITY_KERNEL, ACTIVITY_MEMCPY, ACTIVITY_MEMSET,
+                                ACTIVITY_PEER_COPY};
     bool on = attached && !taken && budgeted && recording(PROBE_CUDA);
     if (on == tracing) return;
     tracing = on;
-    for (size_t i = 0; i < call_count; i++) CUPTI(EnableCallback, on, subscriber, calls[i][0], calls[i][1]);
+    for (size_t i = 0; i < call_count; i++)
+        CUPTI(EnableCallback, on, subscriber, calls[i][0], calls[i][1]);
     for (size_t i = 0; i < COUNT(kinds); i++)
         on ? CUPTI(ActivityEnable, kinds[i]) : CUPTI(ActivityDisable, kinds[i]);
 }
@@ -159,7 +172,8 @@ static void detach(void) {
         if (taken) {
             update();
             CUPTI(Unsubscribe, subscriber);
-            note_runtime("cuda", "the job started a profiler of its own, which has had the GPU since");
+            note_runtime("cuda",
+                         "the job started a profiler of its own, which has had the GPU since");
         }
     }
     pthread_mutex_unlock(&lock);
@@ -181,8 +195,8 @@ static bool try_beside(const struct library *library, void *found) {
     const char *name = strstr(library->path, "/libcudart.so.");
     for (size_t i = 0; name && i < COUNT(places) && !*(void **)found; i++) {
         char path[1024];
-        snprintf(path, sizeof path, "%.*s/%slibcupti.so.%d", (int)(name - library->path), library->path,
-                 places[i], atoi(name + strlen("/libcudart.so.")));
+        snprintf(path, sizeof path, "%.*s/%slibcupti.so.%d", (int)(name - library->path),
+                 library->path, places[i], atoi(name + strlen("/libcudart.so.")));
         *(void **)found = dlopen(path, RTLD_LAZY);
     }
     return *(void **)found;
@@ -199,7 +213,8 @@ static void *find_cupti(void) {
     for (size_t i = 0; i < COUNT(toolkits) * COUNT(places) && !found; i++) {
         char path[1024];
         if (!toolkits[i / COUNT(places)]) continue;
-        snprintf(path, sizeof path, "%s%slibcupti.so", toolkits[i / COUNT(places)], places[i % COUNT(places)]);
+        snprintf(path, sizeof path, "%s%slibcupti.so", toolkits[i / COUNT(places)],
+                 places[i % COUNT(places)]);
         found = dlopen(path, RTLD_LAZY);
     }
     if (!found) found = dlopen("libcupti.so.13", RTLD_LAZY);
@@ -211,9 +226,11 @@ static const char *attach(void) {
     void *library = find_cupti();
     dlerror();
     if (!library) return "libcupti was not found; set CUDA_HOME to the CUDA toolkit";
-#define FIND(name) if (!(cupti.name = dlsym(library, "cupti" #name))) return "libcupti is too old";
+#define FIND(name) \
+    if (!(cupti.name = dlsym(library, "cupti" #name))) return "libcupti is too old";
     CUPTI_FUNCTIONS(FIND)
-    if (CUPTI(Subscribe, &subscriber, called, NULL)) return "CUPTI refused: another tool has it, or it does not fit the driver";
+    if (CUPTI(Subscribe, &subscriber, called, NULL))
+        return "CUPTI refused: another tool has it, or it does not fit the driver";
     if (CUPTI(ActivityRegisterCallbacks, requested, completed)) return "CUPTI refused to trace";
     choose_calls();
     owner = getpid();
@@ -237,11 +254,11 @@ EXPORT int InitializeInjection(void) {
 }
 
 /* CUPTI serves one client. These calls announce the job's own profiler, which wins. */
-#define YIELD_AT(name)                                                \
-    EXPORT int name(word a, word b, word c, word d) {                 \
-        int (*real)(word, word, word, word) = ORIGINAL(#name);        \
-        if (!attaching) taken = true, detach();                       \
-        return real ? real(a, b, c, d) : 15; /* Not initialized. */   \
+#define YIELD_AT(name)                                              \
+    EXPORT int name(word a, word b, word c, word d) {               \
+        int (*real)(word, word, word, word) = ORIGINAL(#name);      \
+        if (!attaching) taken = true, detach();                     \
+        return real ? real(a, b, c, d) : 15; /* Not initialized. */ \
     }
 
 YIELD_AT(cuptiSubscribe)

@@ -1,4 +1,5 @@
-/* File I/O: stands in for the C library's calls. Pipes, sockets and devices pass straight through. */
+/* File I/O: stands in for the C library's calls. Pipes, sockets and devices pass straight through.
+ */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <stdarg.h>
@@ -31,7 +32,8 @@ static uint64_t look_up(int file, enum action action) {
         if (!strncmp(path, ignored[i], strlen(ignored[i]))) return UNWATCHED;
     if (path[0] != '/' || strstr(path, "/rungauge-spool-")) return UNWATCHED;
     /* Python's imports would bury the job's own files. */
-    if (strstr(path, "/__pycache__/") || strstr(path, ".dist-info/") || ends_with(path, length, ".py"))
+    if (strstr(path, "/__pycache__/") || strstr(path, ".dist-info/") ||
+        ends_with(path, length, ".py"))
         return UNWATCHED;
     return intern_format("%s %s", verbs[action], path);
 }
@@ -61,35 +63,36 @@ static inline void finish(const void *key, int64_t bytes) {
 typedef long (*function)(word, word, word, word, word, word);
 
 /* The assembler name keeps these from clashing with the C library's declarations. */
-#define REPLACE(name, body)                                                              \
-    EXPORT long replaced_##name(word, word, word, word, word, word) __asm__(#name);      \
-    long replaced_##name(word a, word b, word c, word d, word e, word f) {               \
-        function real = ORIGINAL(#name);                                                 \
-        if (UNLIKELY(!real)) return errno = ENOSYS, -1;                                  \
-        body;                                                                            \
+#define REPLACE(name, body)                                                         \
+    EXPORT long replaced_##name(word, word, word, word, word, word) __asm__(#name); \
+    long replaced_##name(word a, word b, word c, word d, word e, word f) {          \
+        function real = ORIGINAL(#name);                                            \
+        if (UNLIKELY(!real)) return errno = ENOSYS, -1;                             \
+        body;                                                                       \
     }
 #define CALL real(a, b, c, d, e, f)
 
-#define TIMED(name, action, bytes)                 \
-    REPLACE(name, {                                \
-        uint64_t id = name_of(a, action);          \
-        if (!id) return CALL;                      \
-        begin(&id, id, KIND_IO, 0);                \
-        long result = CALL;                        \
-        finish(&id, bytes);                        \
-        return result;                             \
+#define TIMED(name, action, bytes)        \
+    REPLACE(name, {                       \
+        uint64_t id = name_of(a, action); \
+        if (!id) return CALL;             \
+        begin(&id, id, KIND_IO, 0);       \
+        long result = CALL;               \
+        finish(&id, bytes);               \
+        return result;                    \
     })
 #define TRANSFER(name, action) TIMED(name, action, result < 0 ? 0 : result)
 
-TRANSFER(read, READ) TRANSFER(__read_chk, READ) TRANSFER(readv, READ)
-TRANSFER(pread, READ) TRANSFER(__pread_chk, READ) TRANSFER(preadv, READ)
-TRANSFER(pread64, READ) TRANSFER(__pread64_chk, READ) TRANSFER(preadv64, READ) TRANSFER(preadv64v2, READ)
-TRANSFER(write, WRITE) TRANSFER(writev, WRITE) TRANSFER(pwrite, WRITE) TRANSFER(pwritev, WRITE)
-TRANSFER(pwrite64, WRITE) TRANSFER(pwritev64, WRITE) TRANSFER(pwritev64v2, WRITE)
-TRANSFER(sendfile, WRITE) TRANSFER(sendfile64, WRITE)
-TIMED(fsync, SYNC, -1) TIMED(fdatasync, SYNC, -1)
+TRANSFER(read, READ)
+TRANSFER(__read_chk, READ) TRANSFER(readv, READ) TRANSFER(pread, READ) TRANSFER(__pread_chk, READ)
+    TRANSFER(preadv, READ) TRANSFER(pread64, READ) TRANSFER(__pread64_chk, READ)
+        TRANSFER(preadv64, READ) TRANSFER(preadv64v2, READ) TRANSFER(write, WRITE)
+            TRANSFER(writev, WRITE) TRANSFER(pwrite, WRITE) TRANSFER(pwritev, WRITE)
+                TRANSFER(pwrite64, WRITE) TRANSFER(pwritev64, WRITE) TRANSFER(pwritev64v2, WRITE)
+                    TRANSFER(sendfile, WRITE) TRANSFER(sendfile64, WRITE) TIMED(fsync, SYNC, -1)
+                        TIMED(fdatasync, SYNC, -1)
 
-static void opened(int file, int64_t began) {
+                            static void opened(int file, int64_t began) {
     forget(file);
     uint64_t id = name_of(file, OPEN);
     if (!id) return;
@@ -97,65 +100,83 @@ static void opened(int file, int64_t began) {
     end(&id);
 }
 
-#define OPENS(name, descriptor) \
-    REPLACE(name, {             \
-        int64_t began = now();  \
-        long result = CALL;     \
+#define OPENS(name, descriptor)    \
+    REPLACE(name, {                \
+        int64_t began = now();     \
+        long result = CALL;        \
         opened(descriptor, began); \
-        return result;          \
+        return result;             \
     })
-OPENS(open, result) OPENS(open64, result) OPENS(openat, result) OPENS(openat64, result)
-OPENS(fopen, result ? fileno((FILE *)result) : -1) OPENS(fopen64, result ? fileno((FILE *)result) : -1)
+OPENS(open, result)
+OPENS(open64, result) OPENS(openat, result) OPENS(openat64, result)
+    OPENS(fopen, result ? fileno((FILE *)result) : -1)
+        OPENS(fopen64, result ? fileno((FILE *)result) : -1)
 
-/* Only a written file can be slow to close. */
-REPLACE(close, {
-    uint64_t id = (unsigned)a < COUNT(names) && names[(int)a][WRITE] ? name_of(a, CLOSE) : 0;
-    if (id) begin(&id, id, KIND_IO, 0);
-    forget(a);
-    long result = CALL;
-    if (id) end(&id);
-    return result;
-})
-REPLACE(dup2, { long result = CALL; forget(b); return result; })
-REPLACE(dup3, { long result = CALL; forget(b); return result; })
-REPLACE(closedir, { int dirfd(void *); if (a) forget(dirfd((void *)a)); return CALL; })
+    /* Only a written file can be slow to close. */
+    REPLACE(close,
+            {
+                uint64_t id =
+                    (unsigned)a < COUNT(names) && names[(int)a][WRITE] ? name_of(a, CLOSE) : 0;
+                if (id) begin(&id, id, KIND_IO, 0);
+                forget(a);
+                long result = CALL;
+                if (id) end(&id);
+                return result;
+            }) REPLACE(dup2,
+                       {
+                           long result = CALL;
+                           forget(b);
+                           return result;
+                       }) REPLACE(dup3,
+                                  {
+                                      long result = CALL;
+                                      forget(b);
+                                      return result;
+                                  }) REPLACE(closedir,
+                                             {
+                                                 int dirfd(void *);
+                                                 if (a) forget(dirfd((void *)a));
+                                                 return CALL;
+                                             })
 
-/* Streams count what leaves or enters their buffer, so that tiny calls cost almost nothing. */
-static inline int64_t buffered(const FILE *stream, enum action action) {
+    /* Streams count what leaves or enters their buffer, so that tiny calls cost almost nothing. */
+    static inline int64_t buffered(const FILE *stream, enum action action) {
     return action == READ ? stream->_IO_read_end - stream->_IO_read_ptr
                           : stream->_IO_write_ptr - stream->_IO_write_base;
 }
 
 static inline bool stays_in_buffer(const FILE *stream, enum action action, size_t bytes) {
-    return (int64_t)bytes <= (action == READ ? buffered(stream, READ) : stream->_IO_write_end - stream->_IO_write_ptr);
+    return (int64_t)bytes <= (action == READ ? buffered(stream, READ)
+                                             : stream->_IO_write_end - stream->_IO_write_ptr);
 }
 
-#define STREAMS(name, action, stream, size, count)                                    \
-    REPLACE(name, {                                                                   \
-        FILE *file = (FILE *)stream;                                                  \
+#define STREAMS(name, action, stream, size, count)                                            \
+    REPLACE(name, {                                                                           \
+        FILE *file = (FILE *)stream;                                                          \
         if (!recording(PROBE_IO) || stays_in_buffer(file, action, size * count)) return CALL; \
-        uint64_t id = name_of(file->_fileno, action);                                 \
-        if (!id) return CALL;                                                         \
-        int64_t before = buffered(file, action);                                      \
-        begin(&id, id, KIND_IO, 0);                                                   \
-        long result = CALL;                                                           \
-        int64_t change = buffered(file, action) - before;                             \
-        int64_t bytes = result * size + (action == READ ? change : -change);          \
-        finish(&id, bytes < 0 ? 0 : bytes);                                           \
-        return result;                                                                \
+        uint64_t id = name_of(file->_fileno, action);                                         \
+        if (!id) return CALL;                                                                 \
+        int64_t before = buffered(file, action);                                              \
+        begin(&id, id, KIND_IO, 0);                                                           \
+        long result = CALL;                                                                   \
+        int64_t change = buffered(file, action) - before;                                     \
+        int64_t bytes = result * size + (action == READ ? change : -change);                  \
+        finish(&id, bytes < 0 ? 0 : bytes);                                                   \
+        return result;                                                                        \
     })
-STREAMS(fread, READ, d, b, c) STREAMS(__fread_chk, READ, e, c, d) STREAMS(fwrite, WRITE, d, b, c)
+STREAMS(fread, READ, d, b, c)
+STREAMS(__fread_chk, READ, e, c, d) STREAMS(fwrite, WRITE, d, b, c)
 
-#define FLUSHES(name, then)                                                           \
-    REPLACE(name, {                                                                   \
-        FILE *file = (FILE *)a;                                                       \
-        if (!file || !on_glibc()) return CALL;                                        \
-        int64_t bytes = buffered(file, WRITE);                                        \
-        uint64_t id = bytes > 0 ? name_of(file->_fileno, WRITE) : 0;                  \
-        if (id) begin(&id, id, KIND_IO, 0);                                           \
-        then;                                                                         \
-        long result = CALL;                                                           \
-        if (id) finish(&id, (int)result ? 0 : bytes);                                 \
-        return result;                                                                \
+#define FLUSHES(name, then)                                          \
+    REPLACE(name, {                                                  \
+        FILE *file = (FILE *)a;                                      \
+        if (!file || !on_glibc()) return CALL;                       \
+        int64_t bytes = buffered(file, WRITE);                       \
+        uint64_t id = bytes > 0 ? name_of(file->_fileno, WRITE) : 0; \
+        if (id) begin(&id, id, KIND_IO, 0);                          \
+        then;                                                        \
+        long result = CALL;                                          \
+        if (id) finish(&id, (int)result ? 0 : bytes);                \
+        return result;                                               \
     })
-FLUSHES(fflush, ) FLUSHES(fclose, forget(file->_fileno)) FLUSHES(pclose, forget(file->_fileno))
+    FLUSHES(fflush, ) FLUSHES(fclose, forget(file->_fileno)) FLUSHES(pclose, forget(file->_fileno))

@@ -7,7 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static const ElfW(Phdr) *segment(const struct library *library, uint32_t type, const void *holding) {
+static const ElfW(Phdr) *
+    segment(const struct library *library, uint32_t type, const void *holding) {
     for (int i = 0; i < library->segment_count; i++) {
         const ElfW(Phdr) *found = &library->segments[i];
         uintptr_t offset = (uintptr_t)holding - library->base - found->p_vaddr;
@@ -58,7 +59,8 @@ bool library_at(const void *address, struct library *found) {
     return address && dl_iterate_phdr(holds, found);
 }
 
-void each_import(const struct library *library, void (*visit)(const char *, void **, void *), void *context) {
+void each_import(const struct library *library, void (*visit)(const char *, void **, void *),
+                 void *context) {
     const ElfW(Phdr) *dynamic = segment(library, PT_DYNAMIC, NULL);
     if (!dynamic) return;
     uintptr_t values[DT_NUM] = {0}, base = library->base;
@@ -80,7 +82,8 @@ void each_import(const struct library *library, void (*visit)(const char *, void
 }
 
 void overwrite_import(const struct library *library, void **slot, void *value) {
-    const ElfW(Phdr) *loaded = segment(library, PT_LOAD, slot), *relro = segment(library, PT_GNU_RELRO, slot);
+    const ElfW(Phdr) *loaded = segment(library, PT_LOAD, slot),
+                     *relro = segment(library, PT_GNU_RELRO, slot);
     uintptr_t size = sysconf(_SC_PAGESIZE), page = (uintptr_t)slot & -size;
     if (!loaded || !(loaded->p_flags & PF_W)) return;
     /* The loader leaves the last, partial page of that range writable. */
@@ -128,7 +131,8 @@ uint64_t intern_code(const char *prefix, const void *address) {
     if (!library_at(address, &library)) return intern_format("%s (generated code)", prefix);
     const char *path = library.path;
     char *resolved = path[0] ? realpath(path, NULL) : NULL;
-    if (!path[0] && readlink("/proc/self/exe", executable, sizeof executable - 1) > 0) path = executable;
+    if (!path[0] && readlink("/proc/self/exe", executable, sizeof executable - 1) > 0)
+        path = executable;
     uintptr_t offset = (uintptr_t)address - library.base;
     uint64_t id = intern_format("\1%s\1%lx\1%s", prefix, offset, resolved ? resolved : path);
     free(resolved);

@@ -9,7 +9,7 @@ typedef uintptr_t word; /* Any argument that is not a float: an int, a handle or
 struct library {
     const char *path; /* Empty for the executable. */
     uintptr_t base;
-    const ElfW(Phdr) *segments;
+    const ElfW(Phdr) * segments;
     int segment_count;
 };
 
@@ -19,7 +19,8 @@ bool library_at(const void *address, struct library *found);
 void each_library(bool (*visit)(const struct library *, void *), void *context);
 
 /* Calls `visit` with the name and the slot of each symbol that the library imports. */
-void each_import(const struct library *, void (*visit)(const char *, void **, void *), void *context);
+void each_import(const struct library *, void (*visit)(const char *, void **, void *),
+                 void *context);
 
 void overwrite_import(const struct library *, void **slot, void *value);
 
@@ -29,9 +30,9 @@ void *symbol_from(const void *address, const char *name);
 /* What code at `caller` would have called without us, also if Python loaded it privately. */
 void *original(const char *name, const void *caller);
 
-#define ORIGINAL(name)                                                       \
-    ({                                                                       \
-        static void *found;                                                  \
+#define ORIGINAL(name)                                                                 \
+    ({                                                                                 \
+        static void *found;                                                            \
         LIKELY(found) ? found : (found = original(name, __builtin_return_address(0))); \
     })
 

@@ -10,6 +10,7 @@
 /* A collective and its non-blocking form. */
 #define BOTH(name, non_blocking, ...) LARGE(name, __VA_ARGS__) LARGE(non_blocking, __VA_ARGS__)
 
+// clang-format off
 LARGE(Send, SENDS(6)) LARGE(Ssend, SENDS(6)) LARGE(Bsend, SENDS(6)) LARGE(Rsend, SENDS(6))
 LARGE(Isend, SENDS(6)) LARGE(Issend, SENDS(6)) LARGE(Ibsend, SENDS(6)) LARGE(Irsend, SENDS(6))
 LARGE(Sendrecv, SENDS(11)) LARGE(Sendrecv_replace, SENDS(8))
@@ -60,6 +61,7 @@ CALL(Comm_dup, ) CALL(Comm_split, ) CALL(Comm_create, )
 CALL(Comm_free, .special = FREES_COMMUNICATOR) CALL(Comm_disconnect, .special = FREES_COMMUNICATOR)
 CALL(Finalize, )
 
+// clang-format on
 #undef BOTH
 #undef CALL
 #undef LARGE

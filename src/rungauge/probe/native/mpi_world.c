@@ -6,14 +6,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define QUERIES(F)                                                                          \
-    F(Get_library_version) F(Type_size_x) F(Get_elements_x) F(Comm_test_inter) F(Comm_group) \
-    F(Comm_remote_group) F(Comm_rank) F(Group_size) F(Group_translate_ranks) F(Group_free)
+#define QUERIES(F)                                                                         \
+    F(Get_library_version)                                                                 \
+    F(Type_size_x) F(Get_elements_x) F(Comm_test_inter) F(Comm_group) F(Comm_remote_group) \
+        F(Comm_rank) F(Group_size) F(Group_translate_ranks) F(Group_free)
 
 #define DECLARE(name) int (*name)(word, word, word, word, word);
-static struct { QUERIES(DECLARE) } mpi;
+static struct {
+    QUERIES(DECLARE)
+} mpi;
 #define MPI(name, ...) MPI_(name, __VA_ARGS__, 0, 0, 0, 0)
-#define MPI_(name, a, b, c, d, e, ...) mpi.name((word)(a), (word)(b), (word)(c), (word)(d), (word)(e))
+#define MPI_(name, a, b, c, d, e, ...) \
+    mpi.name((word)(a), (word)(b), (word)(c), (word)(d), (word)(e))
 
 struct vendor vendor;
 
@@ -36,7 +40,8 @@ static word variable(const void *library, const char *name) {
 }
 
 const char *meet_vendor(const void *library) {
-#define FIND(name) if (!(mpi.name = symbol_from(library, "PMPI_" #name))) return "this MPI is older than MPI-3";
+#define FIND(name) \
+    if (!(mpi.name = symbol_from(library, "PMPI_" #name))) return "this MPI is older than MPI-3";
     QUERIES(FIND)
     static char version[16384];
     int length;
@@ -45,10 +50,17 @@ const char *meet_vendor(const void *library) {
     if (library_at(mpi.Comm_rank, &found) && strstr(found.path, "libmpi_abi"))
         return "the MPI-5 standard ABI is not known to this rungauge";
     if (variable(library, "ompi_mpi_comm_world"))
-        vendor = (struct vendor){-1, variable(library, "ompi_mpi_comm_world"), variable(library, "ompi_mpi_comm_null"),
-                                 variable(library, "ompi_mpi_datatype_null"), variable(library, "ompi_mpi_byte"), 1, 0, 0};
+        vendor = (struct vendor){-1,
+                                 variable(library, "ompi_mpi_comm_world"),
+                                 variable(library, "ompi_mpi_comm_null"),
+                                 variable(library, "ompi_mpi_datatype_null"),
+                                 variable(library, "ompi_mpi_byte"),
+                                 1,
+                                 0,
+                                 0};
     else if (strstr(version, "MPICH") || strstr(version, "MVAPICH") || strstr(version, "Intel"))
-        vendor = (struct vendor){0xffffffff, 0x44000000, 0x04000000, 0x0c000000, 0x4c00010d, -1, 1, 2};
+        vendor =
+            (struct vendor){0xffffffff, 0x44000000, 0x04000000, 0x0c000000, 0x4c00010d, -1, 1, 2};
     return vendor.world ? NULL : "this MPI has neither MPICH's nor Open MPI's ABI";
 }
 
@@ -74,11 +86,15 @@ static void announce(struct group *group) {
     for (int first = 0, last; first < group->size; first = last + 1) {
         const int *members = group->members;
         int stride = first + 1 < group->size ? members[first + 1] - members[first] : 1;
-        for (last = first; stride > 0 && last + 1 < group->size && members[last + 1] == members[last] + stride;) last++;
-        at += sprintf(at, "(%d, %d, %d),", members[first], members[last] + 1, stride > 0 ? stride : 1);
+        for (last = first;
+             stride > 0 && last + 1 < group->size && members[last + 1] == members[last] + stride;)
+            last++;
+        at += sprintf(at, "(%d, %d, %d),", members[first], members[last] + 1,
+                      stride > 0 ? stride : 1);
     }
     for (const char *c = text; c < at; c++) digest = digest * 16777619 ^ *c;
-    group->name = groups ? intern_format("%d ranks, %08x", group->size, digest) : intern_format("world");
+    group->name =
+        groups ? intern_format("%d ranks, %08x", group->size, digest) : intern_format("world");
     sprintf(at, "], 'group': %lu, 'rank': %d}", group->name, groups ? -1 : group->own);
     rg_note(text);
     free(text);
@@ -88,7 +104,9 @@ static struct group *describe(word communicator) {
     word theirs = 0, world = 0;
     int inter = 0, size = 0;
     MPI(Comm_test_inter, communicator, &inter);
-    if (inter ? MPI(Comm_remote_group, communicator, &theirs) : MPI(Comm_group, communicator, &theirs)) return NULL;
+    if (inter ? MPI(Comm_remote_group, communicator, &theirs)
+              : MPI(Comm_group, communicator, &theirs))
+        return NULL;
     MPI(Comm_group, vendor.world, &world);
     MPI(Group_size, theirs, &size);
     struct group *group = calloc(1, sizeof *group + 2 * size * sizeof(int));
@@ -104,7 +122,8 @@ static struct group *describe(word communicator) {
     MPI(Group_free, &world);
     if (!group) return NULL;
     for (struct group *other = groups; other; other = other->next)
-        if (other->size == size && !memcmp(other->members, group->members, size * sizeof(int))) return free(group), other;
+        if (other->size == size && !memcmp(other->members, group->members, size * sizeof(int)))
+            return free(group), other;
     announce(group); /* The first is the world. */
     group->next = groups;
     return groups = group;
@@ -112,11 +131,13 @@ static struct group *describe(word communicator) {
 
 struct group *group_of(word communicator) {
     communicator &= vendor.handle_mask;
-    if (LIKELY(recent.last.communicator == communicator && recent.generation == generation)) return recent.last.group;
+    if (LIKELY(recent.last.communicator == communicator && recent.generation == generation))
+        return recent.last.group;
     if (!communicator || communicator == vendor.null_communicator) return NULL;
     pthread_mutex_lock(&lock);
     struct known *entry = &known[communicator * 0x9e3779b97f4a7c15ULL >> 56];
-    if (entry->communicator != communicator) *entry = (struct known){communicator, describe(communicator)};
+    if (entry->communicator != communicator)
+        *entry = (struct known){communicator, describe(communicator)};
     recent.last = *entry;
     recent.generation = generation;
     pthread_mutex_unlock(&lock);

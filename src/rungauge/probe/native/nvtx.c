@@ -18,7 +18,8 @@ static uint64_t name_of(int type, const void *message) {
 }
 
 static uint64_t named(const struct nvtx_attributes *attributes) {
-    return name_of(attributes ? attributes->message_type : 0, attributes ? attributes->message : NULL);
+    return name_of(attributes ? attributes->message_type : 0,
+                   attributes ? attributes->message : NULL);
 }
 
 static const void *top(uintptr_t domain) {
@@ -56,9 +57,13 @@ static int RangePushA(const char *text) { return push(0, name_of(MESSAGE_ASCII, 
 static int RangePushW(const void *text) { return push(0, name_of(MESSAGE_WIDE, text)); }
 static int RangePop(void) { return DomainRangePop(0); }
 static void DomainMarkEx(uintptr_t domain, attributes given) { (void)domain, MarkEx(given); }
-static uint64_t DomainRangeStartEx(uintptr_t domain, attributes given) { return (void)domain, RangeStartEx(given); }
+static uint64_t DomainRangeStartEx(uintptr_t domain, attributes given) {
+    return (void)domain, RangeStartEx(given);
+}
 static void DomainRangeEnd(uintptr_t domain, uint64_t key) { (void)domain, RangeEnd(key); }
-static int DomainRangePushEx(uintptr_t domain, attributes given) { return push(domain, named(given)); }
+static int DomainRangePushEx(uintptr_t domain, attributes given) {
+    return push(domain, named(given));
+}
 
 static uint64_t DomainRegisterStringA(uintptr_t domain, const char *text) {
     (void)domain;
@@ -71,8 +76,13 @@ EXPORT int InitializeInjectionNvtx2(const struct nvtx_tools *(*exported)(uint32_
     const struct nvtx_tools *tools = wanted(PROBE_CUDA) ? exported(TOOLS_TABLE) : NULL;
     void ***table;
     unsigned count;
-#define INSTALL(name, place) if (place < count && table[place]) *table[place] = name;
-    if (tools && tools->functions(TOOLS_CORE, &table, &count)) { NVTX_CORE(INSTALL) }
-    if (tools && tools->functions(TOOLS_DOMAINS, &table, &count)) { NVTX_DOMAINS(INSTALL) }
+#define INSTALL(name, place) \
+    if (place < count && table[place]) *table[place] = name;
+    if (tools && tools->functions(TOOLS_CORE, &table, &count)) {
+        NVTX_CORE(INSTALL)
+    }
+    if (tools && tools->functions(TOOLS_DOMAINS, &table, &count)) {
+        NVTX_DOMAINS(INSTALL)
+    }
     return 1;
 }

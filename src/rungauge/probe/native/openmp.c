@@ -92,16 +92,17 @@ __attribute__((section("rungauge_share"))) static void run_share(void *shared) {
 
 typedef word (*parallel)(void (*)(void *), void *, word, word, word, word, word, word);
 
-#define PARALLEL(name, first_word)                                                                \
-    EXPORT word name(void (*body)(void *), void *data, word a, word b, word c, word d, word e, word f) { \
-        struct site *site = site_at(body, true);                                                  \
-        if (UNLIKELY(!site->entry)) site->entry = symbol_from(site->runtime, #name);              \
-        if (UNLIKELY(!site->entry)) return body(data), 1; /* A weak import, and no runtime. */    \
-        struct region region = {first_word, site, begin_region(site), body, data};       \
-        replaced = true;                                                                          \
-        word result = ((parallel)site->entry)(run_share, &region, a, b, c, d, e, f);              \
-        if (region.correlation) end(REGION_KEY(region.correlation));                              \
-        return result;                                                                            \
+#define PARALLEL(name, first_word)                                                             \
+    EXPORT word name(void (*body)(void *), void *data, word a, word b, word c, word d, word e, \
+                     word f) {                                                                 \
+        struct site *site = site_at(body, true);                                               \
+        if (UNLIKELY(!site->entry)) site->entry = symbol_from(site->runtime, #name);           \
+        if (UNLIKELY(!site->entry)) return body(data), 1; /* A weak import, and no runtime. */ \
+        struct region region = {first_word, site, begin_region(site), body, data};             \
+        replaced = true;                                                                       \
+        word result = ((parallel)site->entry)(run_share, &region, a, b, c, d, e, f);           \
+        if (region.correlation) end(REGION_KEY(region.correlation));                           \
+        return result;                                                                         \
     }
 
 PARALLEL(GOMP_parallel, NULL)
@@ -127,11 +128,11 @@ static void wait_at(struct site *site, int which, const char *name) {
 extern const char __start_rungauge_share[], __stop_rungauge_share[];
 
 /* A body may end by jumping to a barrier, which then seems to be called from run_share. */
-#define BARRIER(name, which)                                                               \
-    EXPORT void name(void) {                                                               \
-        const char *caller = __builtin_return_address(0);                                  \
+#define BARRIER(name, which)                                                              \
+    EXPORT void name(void) {                                                              \
+        const char *caller = __builtin_return_address(0);                                 \
         bool jumped = caller >= __start_rungauge_share && caller < __stop_rungauge_share; \
-        wait_at(jumped ? current->site : site_at(caller, true), which, #name);             \
+        wait_at(jumped ? current->site : site_at(caller, true), which, #name);            \
     }
 
 BARRIER(GOMP_barrier, 0)
@@ -143,8 +144,8 @@ static uint64_t work_names[1 << 16];
 static uint32_t named_sites;
 #define WORKING (1ULL << 63)
 
-static void region_begins(void *task, const void *frame, uint64_t *region, unsigned threads, int flags,
-                          const char *address) {
+static void region_begins(void *task, const void *frame, uint64_t *region, unsigned threads,
+                          int flags, const char *address) {
     (void)task, (void)frame, (void)threads;
     *region = 0;
     if (replaced || !address || flags & OMPT_PARALLEL_LEAGUE) return;
@@ -168,12 +169,15 @@ static void region_ends(uint64_t *region, void *task, int flags, const void *add
 static void set_working(uint64_t *task, bool working) {
     if (!*task || working == !!(*task & WORKING)) return;
     const void *key = (const void *)(((uintptr_t)&current << 14) + (*task & 0x3fff));
-    if (working) begin(key, work_names[(uint16_t)(*task >> 32)], KIND_OPENMP, *task);
-    else end(key);
+    if (working)
+        begin(key, work_names[(uint16_t)(*task >> 32)], KIND_OPENMP, *task);
+    else
+        end(key);
     *task ^= WORKING;
 }
 
-static void share(int endpoint, uint64_t *region, uint64_t *task, unsigned threads, unsigned index, int flags) {
+static void share(int endpoint, uint64_t *region, uint64_t *task, unsigned threads, unsigned index,
+                  int flags) {
     (void)threads, (void)index;
     if (!task || flags & OMPT_TASK_INITIAL) return;
     if (endpoint == OMPT_SCOPE_BEGIN) *task = region ? *region : 0;

@@ -28,7 +28,8 @@ EXPORT struct {
     int64_t type_at, type_name_at;
 } rg_modules;
 
-/* A module called within another span is part of that span: a layer, a transform, a recomputation. */
+/* A module called within another span is part of that span: a layer, a transform, a recomputation.
+ */
 static __thread int depth;
 static int backward_passes;
 
@@ -41,7 +42,8 @@ static object *unless_failed(object *reply, object *result) {
 static object *call_wrapped(object *self, object *args, object *kwargs) {
     const struct wrapper *wrapper = py.PyLong_AsVoidPtr(self);
     int64_t began = now();
-    if (wrapper->before && !unless_failed(py.PyObject_CallFunction(wrapper->before, "(O)", args), self))
+    if (wrapper->before &&
+        !unless_failed(py.PyObject_CallFunction(wrapper->before, "(O)", args), self))
         return NULL;
     int nests = wrapper->phase != PHASE_NONE, backward = wrapper->phase == PHASE_BACKWARD;
     if (wrapper->span) rg_begin((uintptr_t)&began, wrapper->span, KIND_ANNOTATION, wrapper->phase);
@@ -52,7 +54,8 @@ static object *call_wrapped(object *self, object *args, object *kwargs) {
     depth -= nests;
     if (wrapper->span) rg_end((uintptr_t)&began);
     if (!result || !wrapper->after || (backward && within_backward)) return result;
-    return unless_failed(py.PyObject_CallFunction(wrapper->after, "OOL", args, result, began), result);
+    return unless_failed(py.PyObject_CallFunction(wrapper->after, "OOL", args, result, began),
+                         result);
 }
 
 static object *keep(object *callable) {
@@ -67,8 +70,11 @@ EXPORT object *rg_wrap(object *function, const char *name, const char *span, int
     struct wrapper *wrapper = malloc(sizeof *wrapper);
     if (!wrapper) return keep(function);
     *wrapper = (struct wrapper){{strdup(name), call_wrapped, VARARGS_AND_KEYWORDS, NULL},
-                                keep(function), keep(before), keep(after),
-                                span ? strdup(span) : NULL, phase};
+                                keep(function),
+                                keep(before),
+                                keep(after),
+                                span ? strdup(span) : NULL,
+                                phase};
     return py.PyCFunction_NewEx(&wrapper->method, py.PyLong_FromVoidPtr(wrapper), NULL);
 }
 
@@ -91,7 +97,8 @@ EXPORT object *rg_call_module(object *module, object *args, object *kwargs) {
     rg_end((uintptr_t)&began);
     object *finished = rg_modules.finished;
     if (!result || !finished || !began) return result;
-    return unless_failed(py.PyObject_CallFunction(finished, "KL", (uintptr_t)module, began), result);
+    return unless_failed(py.PyObject_CallFunction(finished, "KL", (uintptr_t)module, began),
+                         result);
 }
 
 static object *collection(object *self, object *args, object *kwargs) {

@@ -70,7 +70,8 @@ static int affordable(size_t bytes) {
     struct rlimit largest;
     if (getrlimit(RLIMIT_FSIZE, &largest) || largest.rlim_cur < bytes) return 0;
     /* The job may need this file system too. */
-    return !statvfs(rg_spool, &disk) && (!disk.f_blocks || disk.f_bavail * disk.f_frsize > 8 * bytes);
+    return !statvfs(rg_spool, &disk) &&
+           (!disk.f_blocks || disk.f_bavail * disk.f_frsize > 8 * bytes);
 }
 
 static struct header *map_ring(uint64_t capacity) {
@@ -125,7 +126,8 @@ static int advance(struct ring *ring, uint64_t count) {
 
 /* Not from malloc, which a signal handler's write may have interrupted. */
 static struct ring *new_ring(void) {
-    void *ring = mmap(NULL, sizeof *own_ring, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *ring =
+        mmap(NULL, sizeof *own_ring, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (ring == MAP_FAILED) return NULL;
     pthread_setspecific(on_thread_exit, ring);
     return own_ring = ring;
@@ -246,7 +248,8 @@ EXPORT int rg_open(const char *folder) {
     int file = open_file(path, O_RDWR);
     if (file < 0) return errno;
     void *page = MAP_FAILED;
-    if (is_ours(file)) page = mmap(NULL, sizeof *rg_control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (is_ours(file))
+        page = mmap(NULL, sizeof *rg_control, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close_file(file);
     if (page == MAP_FAILED || pthread_key_create(&on_thread_exit, thread_exits)) return EPERM;
     on_fork(NULL, NULL, forked);

@@ -1,4 +1,5 @@
-/* Appends fixed-size records to a mapped ring file per thread. probe/wire.py mirrors these layouts. */
+/* Appends fixed-size records to a mapped ring file per thread. probe/wire.py mirrors these layouts.
+ */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,10 +14,25 @@
 
 enum type { BEGIN = 1, END, DETAIL, TEXT, NOTE, STEP, DEVICE, PLACE, COUNTER };
 enum kind {
-    KIND_OP = 1, KIND_ANNOTATION, KIND_COLLECTIVE, KIND_KERNEL, KIND_MEMCPY, KIND_MEMSET,
-    KIND_RUNTIME, KIND_OPENMP, KIND_MPI, KIND_IO, KIND_FUNCTION,
+    KIND_OP = 1,
+    KIND_ANNOTATION,
+    KIND_COLLECTIVE,
+    KIND_KERNEL,
+    KIND_MEMCPY,
+    KIND_MEMSET,
+    KIND_RUNTIME,
+    KIND_OPENMP,
+    KIND_MPI,
+    KIND_IO,
+    KIND_FUNCTION,
 };
-enum phase { PHASE_NONE, PHASE_FORWARD = 2, PHASE_BACKWARD, PHASE_COMMUNICATION, PHASE_INFERENCE = 6 };
+enum phase {
+    PHASE_NONE,
+    PHASE_FORWARD = 2,
+    PHASE_BACKWARD,
+    PHASE_COMMUNICATION,
+    PHASE_INFERENCE = 6
+};
 enum state { WAITING, RECORDING, STOPPED };
 enum probe { PROBE_IO = 1, PROBE_OPENMP = 2, PROBE_MPI = 4, PROBE_OPENCL = 8, PROBE_CUDA = 16 };
 

@@ -54,8 +54,8 @@ static void join(char *lines) {
     snprintf(node, sizeof node, "%s%s", boot, variable("SLURMD_NODENAME"));
     bool remote = boot[0] && strcmp(node, words[1]);
     /* The end of each Slurm step kills its agent. */
-    snprintf(spool, sizeof spool, "%s-%s%s%s", words[0], remote ? node : words[1], remote ? "-" : "",
-             remote ? variable("SLURM_STEP_ID") : "");
+    snprintf(spool, sizeof spool, "%s-%s%s%s", words[0], remote ? node : words[1],
+             remote ? "-" : "", remote ? variable("SLURM_STEP_ID") : "");
     if (remote && access(spool, F_OK)) {
         words[count] = spool;
         start_agent(words + 2);
@@ -80,14 +80,16 @@ __attribute__((constructor)) static void start(void) {
 __attribute__((destructor)) static void finish(void) {
     /* The recorder looks only twice a second. Not for every `ls`: a ring costs 0.1 ms. */
     struct timespec used;
-    if (recording(0) && !clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) && (used.tv_sec || used.tv_nsec > 10000000)) {
+    if (recording(0) && !clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) &&
+        (used.tv_sec || used.tv_nsec > 10000000)) {
         rg_counter(0, "cpu_s", used.tv_sec * 1000000000LL + used.tv_nsec, -1);
         note_peak_memory(0);
     }
     /* Launchers kill an agent when their tasks end, so the last records must be stored first. */
     if (!introduction || !own_ring || own_ring->head == introduction) return;
     int64_t asked = rg_control->wanted_at = now();
-    while (rg_control->flushed_at < asked && rg_control->state != STOPPED && now() < asked + FLUSH_TIMEOUT_NS)
+    while (rg_control->flushed_at < asked && rg_control->state != STOPPED &&
+           now() < asked + FLUSH_TIMEOUT_NS)
         usleep(10000);
 }
 
@@ -99,15 +101,18 @@ static int execute(int (*run)(const char *, char *const *, char *const *), const
     char *copy[count + 1], preload[4096];
     for (size_t i = 0; i < count; i++) {
         const char *entry = copy[i] = environment[i], *found = strstr(entry, own_path);
-        if (!found || strncmp(entry, PRELOAD, strlen(PRELOAD)) || strlen(entry) >= sizeof preload) continue;
-        snprintf(preload, sizeof preload, "%.*s%s", (int)(found - entry), entry, found + strlen(own_path));
+        if (!found || strncmp(entry, PRELOAD, strlen(PRELOAD)) || strlen(entry) >= sizeof preload)
+            continue;
+        snprintf(preload, sizeof preload, "%.*s%s", (int)(found - entry), entry,
+                 found + strlen(own_path));
         copy[i] = preload;
     }
     copy[count] = NULL;
     return run(program, arguments, copy);
 }
 
-static int (*real_execve)(const char *, char *const *, char *const *), (*real_execvpe)(const char *, char *const *, char *const *);
+static int (*real_execve)(const char *, char *const *, char *const *),
+    (*real_execvpe)(const char *, char *const *, char *const *);
 
 /* Now, because the child of a vfork must not call the loader. */
 __attribute__((constructor)) static void find_exec(void) {
@@ -120,7 +125,9 @@ EXPORT int execve(const char *path, char *const *arguments, char *const *environ
     return execute(real_execve, path, arguments, environment);
 }
 
-EXPORT int execv(const char *path, char *const *arguments) { return execve(path, arguments, environ); }
+EXPORT int execv(const char *path, char *const *arguments) {
+    return execve(path, arguments, environ);
+}
 
 EXPORT int execvp(const char *name, char *const *arguments) {
     if (!real_execvpe) find_exec();

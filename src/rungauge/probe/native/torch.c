@@ -4,7 +4,13 @@
 
 #include "ring.h"
 
-enum scope { SCOPE_FUNCTION, SCOPE_BACKWARD_FUNCTION, SCOPE_TORCHSCRIPT, SCOPE_USER = 7, SCOPES = 10 };
+enum scope {
+    SCOPE_FUNCTION,
+    SCOPE_BACKWARD_FUNCTION,
+    SCOPE_TORCHSCRIPT,
+    SCOPE_USER = 7,
+    SCOPES = 10
+};
 enum observer { OFF, OPERATORS, SHAPES, TICKS, RANGES, OBSERVERS };
 
 /* at::RecordFunctionCallback */
@@ -88,7 +94,8 @@ static void append_number(struct text *text, uint64_t number) {
 static int64_t describe_tensor(const char *tensor, struct text *text) {
     const struct extent *extent = (const void *)(tensor + rg_torch.extent_at);
     if (extent->dtype >= DTYPES || !rg_torch.dtype_bytes[extent->dtype]) return 0;
-    const int64_t *sizes = extent->dimensions > INLINE_DIMENSIONS ? extent->outside : extent->inside;
+    const int64_t *sizes =
+        extent->dimensions > INLINE_DIMENSIONS ? extent->outside : extent->inside;
     if (text->length) append(text, " ");
     append(text, rg_torch.dtype_names[extent->dtype]);
     append(text, "[");
@@ -215,17 +222,17 @@ static void ticks(const void *call) {
 /* A start callback returns an empty std::unique_ptr through a hidden pointer: the first argument
    on x86-64, register x8 on AArch64. */
 #if defined(__x86_64__)
-#define START(body)                                                \
+#define START(body)                                               \
     static void *body##_entry(void **context, const void *call) { \
-        body(call);                                                \
-        *context = NULL;                                           \
-        return context;                                            \
+        body(call);                                               \
+        *context = NULL;                                          \
+        return context;                                           \
     }
 #elif defined(__aarch64__)
-#define START(body)                                        \
-    void body##_body(const void *call) { body(call); }     \
+#define START(body)                                         \
+    void body##_body(const void *call) { body(call); }      \
     __attribute__((naked)) static void body##_entry(void) { \
-        __asm__("str xzr, [x8]\n b " #body "_body");       \
+        __asm__("str xzr, [x8]\n b " #body "_body");        \
     }
 #else
 #define START(body) \

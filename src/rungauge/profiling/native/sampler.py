@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from rungauge.profiling.ledger import Ledger
 from rungauge.profiling.native import perf
-from rungauge.profiling.native.spaces import Place
+from rungauge.profiling.native.spaces import Files, Place
 from rungauge.profiling.native.tasks import Task, Tasks
 from rungauge.profiling.native.unwind import MACHINE, unwind
 from rungauge.profiling.pace import Pace
@@ -44,16 +44,19 @@ class _Sample(NamedTuple):
 
 
 class NativeSampler:
-    def __init__(self, events: perf.Events, ledger: Ledger, watcher: Watcher, pace: Pace) -> None:
+    def __init__(
+        self, events: perf.Events, ledger: Ledger, watcher: Watcher, pace: Pace, files: Files
+    ) -> None:
         self._failure: str | None = None
         self._started = bool(events.stacks)
         self._events, self._ledger, self._watcher, self._pace = events, ledger, watcher, pace
-        self.tasks = Tasks(ledger, watcher)
+        self.tasks = Tasks(ledger, watcher, files)
         self._requests: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._pending: list[_Sample] = []
         self._frames: dict[Place, int] = {}
         self._owed: Counter[int] = Counter()
         self._lost: Counter[int] = Counter()
+        self._credit: dict[int, float] = {}
         self._running: dict[str, int] = {}
         self._sample_s = 1e-4
         self._named_ns = time.monotonic_ns()
@@ -118,7 +121,6 @@ class NativeSampler:
             self._name()
         finally:
             events.close()
-            self.tasks.files.close()
 
     def _drain(self, quota: float) -> None:
         events = self._events
@@ -165,7 +167,7 @@ class NativeSampler:
             if callers is None and self._owed[tid] < _PATIENCE:
                 return
             weight, stop = self._owed.pop(tid), python.evaluator
-        elif random.random() < chance:
+        elif self._is_drawn(ring, chance):
             weight /= chance
         else:
             self._lost[ring.file] += int(weight) - 1
@@ -183,6 +185,11 @@ class NativeSampler:
         amount = round(weight * self._events.period_ns)
         self._pending.append(_Sample(self._origin(task, tid, moment), places, callers, amount))
         self._sample_s += (min(time.thread_time() - began, 0.002) - self._sample_s) * 0.05
+
+    def _is_drawn(self, ring: perf.Ring, chance: float) -> bool:
+        """Evenly, which errs far less than a coin for each sample would."""
+        drawn, self._credit[ring.file] = divmod(self._credit.get(ring.file, 0.5) + chance, 1)
+        return bool(drawn)
 
     def _cut_off(self) -> int:
         with self._ledger.lock:

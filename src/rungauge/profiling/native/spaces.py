@@ -49,14 +49,20 @@ class Files:
         self._known: dict[tuple[str, int], Symbols] = {}
         self._rules: dict[Place, Rule | None] = {}
 
-    def get(self, pid: int, path: str, inode: int = 0) -> Symbols:
+    def get(self, pid: int, path: str, inode: int) -> Symbols:
         path = path.removesuffix(" (deleted)")
         if not path.startswith(("/", "[vdso]")) or path.startswith("//"):
             path = GENERATED
-        key = path, inode or -pid
-        if key not in self._known:
-            self._known[key] = Symbols(Binary(path, self._open(pid, path, inode)))
-        return self._known[key]
+        if (path, inode) not in self._known:
+            self._known[path, inode] = Symbols(Binary(path, self._open(pid, path, inode)))
+        return self._known[path, inode]
+
+    def named(self, pid: int, path: str) -> Symbols:
+        """By its path alone. If its container has ended, it may have been opened before."""
+        with suppress(OSError):
+            return self.get(pid, path, os.stat(f"/proc/{pid}/root{path}").st_ino)
+        opened = [s for (p, _), s in list(self._known.items()) if p == path and s.binary.file]
+        return opened[-1] if opened else self.get(pid, path, 0)
 
     @staticmethod
     def _open(pid: int, path: str, inode: int) -> BinaryIO | None:

@@ -29,9 +29,8 @@ class Task:
 
 
 class Tasks:
-    def __init__(self, ledger: Ledger, watcher: Watcher) -> None:
-        self._ledger, self._watcher = ledger, watcher
-        self.files = Files()
+    def __init__(self, ledger: Ledger, watcher: Watcher, files: Files) -> None:
+        self._ledger, self._watcher, self.files = ledger, watcher, files
         self.by_pid: dict[int, Task] = {}
         self._exited: set[int] = set()
 
