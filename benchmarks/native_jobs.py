@@ -27,6 +27,7 @@ PERF = [
     "perf",
     "record",
     "--quiet",
+    "--output=perf.data",
     "--call-graph=dwarf",
     "--freq=251",
     "--event=cpu-clock:u",
@@ -92,14 +93,13 @@ def stacks(_):
     whole = "sum(cpu_ns) FILTER (path[1] <> '(rest of the stack)') / sum(cpu_ns) AS share"
     [found] = rungauge.query("run", f"SELECT {whole} FROM samples")
     row("samples that unwind to the thread's start", "95%", f"{found['share']:.1%}", "")
-    run("perf", "record", "--quiet", "--event=cpu-clock:u", "--", *job)
-    report = run("perf", "report", "--stdio", "--sort=symbol", "--quiet")
-    theirs = {
-        name: float(share)
-        for share, name in re.findall(r"([\d.]+)%\s+\[.\] (.*?)\s*$", report, re.M)
-    }
-    ours = {f.name: 100 * f.share for f in rungauge.summary("run").runtimes.native}
-    hottest = [name for name in theirs if not name.startswith("0x")][:5]
+    run("perf", "record", "--quiet", "--output=perf.data", "--event=cpu-clock:u", "--", *job)
+    report = run("perf", "report", "--input=perf.data", "--stdio", "--sort=symbol", "--quiet")
+    listed = re.findall(r"([\d.]+)%\s+\[.\] ([\w:]+)", report)
+    theirs = {name: float(share) for share, name in reversed(listed)}
+    native = rungauge.summary("run").runtimes.native
+    ours = {f.name.partition("<")[0]: 100 * f.share for f in reversed(native)}
+    hottest = [name for _, name in listed if not name.startswith("0x")][:5]
     worst = max(abs(ours.get(name, 0) - theirs[name]) for name in hottest)
     row(
         "worst share of the five hottest functions, against perf",

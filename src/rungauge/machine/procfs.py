@@ -70,6 +70,15 @@ def family(root: int) -> list[int]:
     return found
 
 
+def queued_ns(pid: int) -> dict[str, int]:
+    """How long each thread has been ready to run, and without a CPU."""
+    found = {}
+    for tid in os.listdir(f"/proc/{pid}/task"):
+        with suppress(OSError):
+            found[tid] = int(read(f"{pid}/task/{tid}/schedstat").split()[1])
+    return found
+
+
 def last_pid() -> bytes:
     """Changes whenever a process or a thread starts."""
     return read("loadavg").rpartition(b" ")[2]

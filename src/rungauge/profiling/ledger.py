@@ -12,7 +12,10 @@ from rungauge.run.records import Members, Process
 from rungauge.run.tables import text_id
 
 _RUNTIMES = {
-    "gomp": "openmp", "omp": "ompt", "iomp5": "ompt", "nvomp": "ompt",
+    "gomp": "openmp",
+    "omp": "ompt",
+    "iomp5": "ompt",
+    "nvomp": "ompt",
     **dict.fromkeys(("mpi", "mpich", "mpi_abi", "mpi_cray", "mpi_gnu", "mpi_intel"), "mpi"),
     "OpenCL": "opencl",
     "cuda": "cuda",

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rungauge.launch import secrets, tasks
@@ -22,6 +22,7 @@ from rungauge.run.tables import NULL, Columns
 
 _SCAN_NS = 50_000_000
 _COUNTERS_NS = 500_000_000
+_QUEUES_NS = 50_000_000  # For each thread, whose reading takes about 10 µs.
 _LONGEST_RETRY_NS = 2 * 10**9
 _ROWS = {
     "samples": SAMPLE,
@@ -43,6 +44,14 @@ class _Watched:
     retry_ns: int = 0
     list_libraries_ns: int = 0
     sampler: Sampler | None = None
+    queued_ns: dict[str, int] = field(default_factory=dict)  # By thread, and "" for ended ones.
+    read_queues_ns: int = 0
+
+    def total_queued_ns(self) -> int:
+        current = procfs.queued_ns(self.pid)
+        ended = sum(total for tid, total in self.queued_ns.items() if tid not in current)
+        self.queued_ns = current | {"": ended}
+        return sum(self.queued_ns.values())
 
 
 class Observations(NamedTuple):
@@ -184,6 +193,10 @@ class Watcher:
                 readings = {"cpu_s": stat.cpu_ns}
                 if stat.rss_bytes:
                     readings |= {"rss_bytes": stat.rss_bytes, "threads": stat.threads}
+                if procfs.HAS_SCHEDULER_STATISTICS and now > process.read_queues_ns:
+                    process.read_queues_ns = now + stat.threads * _QUEUES_NS
+                    with suppress(OSError):
+                        readings["queued_s"] = process.total_queued_ns()
                 self.rows["counters"] += [
                     (process.key, now, text(name), value, NULL) for name, value in readings.items()
                 ]

@@ -2,6 +2,9 @@
 
 A Python thread's native frames are joined to its Python stack only when that can be read within
 a fraction of a millisecond. The time of its other samples goes to the next one that is joined.
+
+On a busy machine only some samples are unwound. The others borrow the last stack that was seen at
+their address, so the shares of hot functions still rest on every sample.
 """
 
 import os
@@ -18,7 +21,7 @@ from typing import NamedTuple
 
 from rungauge.profiling.ledger import Ledger
 from rungauge.profiling.native import perf
-from rungauge.profiling.native.spaces import Files, Place
+from rungauge.profiling.native.spaces import Files, Place, Space
 from rungauge.profiling.native.tasks import Task, Tasks
 from rungauge.profiling.native.unwind import MACHINE, unwind
 from rungauge.profiling.pace import Pace
@@ -27,9 +30,11 @@ from rungauge.profiling.watcher import Watcher
 _FRESH_NS = 250_000
 _PATIENCE = 50  # Samples, after which one is kept without its Python stack.
 _NAMING_NS = 10 * 10**9  # Loading symbols waits for an idle CPU, but no longer than this.
+_MOST_SPOTS = 20_000
 _CUT_OFF = "(rest of the stack)"
 _COUNTED = struct.Struct("<8xQQIIQ")
 _REGISTERS_AT = 32
+_COUNTER_AT = _REGISTERS_AT + 8 * MACHINE.sampled.index(MACHINE.counter)
 _STACK_AT = _REGISTERS_AT + 8 * len(MACHINE.sampled)
 
 
@@ -57,6 +62,8 @@ class NativeSampler:
         self._owed: Counter[int] = Counter()
         self._lost: Counter[int] = Counter()
         self._credit: dict[int, float] = {}
+        self._spots: dict[tuple[int, int], _Sample] = {}
+        self._spaces: dict[int, Space] = {}  # Each thread's spots hold until it calls exec.
         self._running: dict[str, int] = {}
         self._sample_s = 1e-4
         self._named_ns = time.monotonic_ns()
@@ -156,7 +163,7 @@ class NativeSampler:
             return
         weight: float = 1 + self._lost.pop(ring.file, 0)
         callers: tuple[int, ...] | None = None
-        stop = range(0)
+        stop, spot = range(0), None
         if python := self._watcher.python_thread(pid, tid):
             self._saw_python = True
             self._owed[tid] += int(weight)
@@ -167,11 +174,18 @@ class NativeSampler:
             if callers is None and self._owed[tid] < _PATIENCE:
                 return
             weight, stop = self._owed.pop(tid), python.evaluator
-        elif self._is_drawn(ring, chance):
-            weight /= chance
         else:
-            self._lost[ring.file] += int(weight) - 1
-            return
+            spot = tid, ring.word(at + _COUNTER_AT) >> 4  # Functions are aligned to 16 bytes.
+            known = self._spots.get(spot) if task.space is self._spaces.get(tid) else None
+            if self._is_drawn(ring, chance):
+                weight /= 1 if known else chance
+            elif known:
+                amount = round(weight * self._events.period_ns)
+                self._pending.append(_Sample((*known.origin[:2], moment), *known[1:3], amount))
+                return
+            else:
+                self._lost[ring.file] += int(weight) - 1
+                return
         began = time.thread_time()
         registers = memoryview(ring.read(at + _REGISTERS_AT, _STACK_AT - _REGISTERS_AT)).cast("Q")
         room = ring.word(at + _STACK_AT)
@@ -184,6 +198,12 @@ class NativeSampler:
             callers = (self._cut_off(), *callers)
         amount = round(weight * self._events.period_ns)
         self._pending.append(_Sample(self._origin(task, tid, moment), places, callers, amount))
+        if spot:
+            if self._spaces.setdefault(tid, task.space) is not task.space or (
+                len(self._spots) > _MOST_SPOTS
+            ):
+                self._spots, self._spaces = {}, {tid: task.space}
+            self._spots[spot] = self._pending[-1]
         self._sample_s += (min(time.thread_time() - began, 0.002) - self._sample_s) * 0.05
 
     def _is_drawn(self, ring: perf.Ring, chance: float) -> bool:
@@ -214,15 +234,24 @@ class NativeSampler:
 
     def _name(self) -> None:
         pending, self._pending, frames = self._pending, [], self._frames
-        new = {place for sample in pending for place in sample.places} - frames.keys()
+        distinct = {id(sample.places): sample for sample in pending}
+        new = {place for sample in distinct.values() for place in sample.places} - frames.keys()
         located = [(place, place[0].locate(place[1])) for place in new]
         scales, cut_off, watcher = self._scales(), self._cut_off(), self._watcher
         with self._ledger.lock:
             for place, location in located:
                 frames[place] = watcher.catalogue.frame(*location, place[0].binary.path)
-            for origin, places, callers, amount, counter in pending:
-                path = (*map(frames.get, places), *((cut_off,) if callers is None else callers))
-                stack = watcher.catalogue.stack(path)  # type: ignore[arg-type]
+            stacks = {
+                key: watcher.catalogue.stack(
+                    (
+                        *(frames[p] for p in s.places),
+                        *((cut_off,) if s.callers is None else s.callers),
+                    )
+                )
+                for key, s in distinct.items()
+            }
+            for origin, places, _, amount, counter in pending:
+                stack = stacks[id(places)]
                 if counter:
                     value = round(amount * scales.get(counter, 1))
                     watcher.rows["counts"].append(
