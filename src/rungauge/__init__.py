@@ -1,7 +1,19 @@
 """How fast a training job runs, and why it is not faster."""
 
-from rungauge.api import doctor, load, profile, query, summary
+from rungauge.api import compare, doctor, export, import_run, load, profile, query, report, summary
 from rungauge.errors import RungaugeError
 from rungauge.version import VERSION as __version__
 
-__all__ = ["RungaugeError", "__version__", "doctor", "load", "profile", "query", "summary"]
+__all__ = [
+    "RungaugeError",
+    "__version__",
+    "compare",
+    "doctor",
+    "export",
+    "import_run",
+    "load",
+    "profile",
+    "query",
+    "report",
+    "summary",
+]

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rungauge.errors import RungaugeError
+from rungauge.progress import Progress, silent
 
 if TYPE_CHECKING:
+    from rungauge.analysis.compare import Compared
     from rungauge.analysis.summary import Summary
     from rungauge.profiling.checks import Check
     from rungauge.profiling.options import Ops
@@ -78,6 +80,25 @@ def profile(
     return Recording(outcome)
 
 
+def import_run(
+    paths: Where | Sequence[Where],
+    *,
+    output: Where | None = None,
+    force: bool = False,
+    progress: Progress = silent,
+) -> Run:
+    """Makes a run from other tools' files, or from folders of them."""
+    from rungauge.analysis import stored
+    from rungauge.importing import session
+
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    where = None if output is None else Path(output)
+    run = load(session.import_run([Path(path) for path in listed], where, force, progress))
+    progress("Analysing", 1)
+    stored.summary(run, keep=True)
+    return run
+
+
 def load(path: Where | None = None) -> Run:
     """Opens a run, or the latest in ./rungauge-runs."""
     from rungauge.profiling import recovery
@@ -86,15 +107,66 @@ def load(path: Where | None = None) -> Run:
 
     if not isinstance(run := path, Run):
         run = Run(folder.latest() if path is None else Path(path), recovery.inspect)
-    run.database  # noqa: B018  A damaged run is reported here, not at its first use.
+    run.shares  # noqa: B018  A damaged run is reported here, not at its first use.
     return run
 
 
 def summary(run: Where | None = None) -> Summary:
     """Where the time went. `msgspec.to_builtins` turns the result into what `--json` prints."""
-    from rungauge.analysis.summary import summarize
+    from rungauge.analysis import stored
 
-    return summarize(load(run))
+    return stored.summary(load(run))
+
+
+def compare(first: Where, second: Where, *, progress: Progress = silent) -> Compared:
+    """What changed from one run to another. Either may be a folder of repeated runs."""
+    from rungauge.analysis.compare import compare
+    from rungauge.analysis.study import Study
+    from rungauge.run import folder
+
+    sides = [folder.runs_in(Path(side)) for side in (first, second)]
+    studies = []
+    for path in (*sides[0], *sides[1]):
+        progress(f"Analysing {path}", len(studies) / sum(map(len, sides)))
+        studies.append(Study(load(path)))
+    return compare(studies[: len(sides[0])], studies[len(sides[0]) :])
+
+
+def _shareable(path: Where | None, redact: bool) -> Run:
+    from rungauge.reporting.redaction import Redacted
+
+    return Redacted(load(path)) if redact else load(path)
+
+
+def report(
+    *runs: Where,
+    output: Where | None = None,
+    force: bool = False,
+    redact: bool = False,
+    progress: Progress = silent,
+) -> Path:
+    """Writes one offline HTML page about the last of the runs, and returns its path."""
+    from rungauge.reporting import page
+
+    opened = [_shareable(run, redact) for run in runs or [None]]
+    return page.report(opened, None if output is None else Path(output), force, progress)
+
+
+def export(
+    run: Where | None,
+    format: str,
+    *,
+    output: Where | None = None,
+    force: bool = False,
+    redact: bool = False,
+    table: str | None = None,
+    progress: Progress = silent,
+) -> Path:
+    """Writes the run in another tool's format, and returns the path of the file or folder."""
+    from rungauge.reporting import exports
+
+    where = None if output is None else Path(output)
+    return exports.export(_shareable(run, redact), format, where, force, table, progress)
 
 
 def query(run: Where | None, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:

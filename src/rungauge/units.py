@@ -37,6 +37,11 @@ def fraction(value: str | float) -> float:
     return _parse(value, {"": 1, "%": 0.01}, "a share", "1% or 0.01")
 
 
+def percentage(value: str) -> float:
+    """For where a bare 5 could be meant as 5% or as five times."""
+    return _parse(value, {"%": 0.01}, "a percentage", "5%")
+
+
 def hertz(value: str | float) -> float:
     return _parse(value, {"": 1, "hz": 1, "khz": 1000}, "a rate", "100 or 100Hz")
 
@@ -54,6 +59,10 @@ def format_seconds(value: float) -> str:
     if value >= 600:
         return _three_digits(value, ((3600, "h"), (60, "min")))
     return _three_digits(value, ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")))
+
+
+def format_change(seconds: float) -> str:
+    return ("−" if seconds < 0 else "+") * bool(seconds) + format_seconds(abs(seconds))
 
 
 def format_size(value: float) -> str:

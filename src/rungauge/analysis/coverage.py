@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rungauge import units
 from rungauge.analysis.steps import Series
 from rungauge.run.reader import Run
-from rungauge.run.records import Process
+from rungauge.run.records import Kind, Process
 
 RECORDED = "recorded"
 UNUSED = "not used"
@@ -184,7 +184,37 @@ def _runtimes(run: Run, processes: list[Process], has_steps: bool) -> dict[str, 
     return found
 
 
+def _imported(run: Run, all_series: list[Series]) -> dict[str, str]:
+    kinds = {kind for (kind,) in run.rows("SELECT DISTINCT kind FROM stored_spans")[1]}
+    if run.holds("timers"):
+        return {"functions": RECORDED, "timeline": "not recorded: a TAU profile holds only totals"}
+    held = {
+        "steps": (all_series, "no range marks them; in PyTorch, call the profiler's step()"),
+        "operators": (run.holds("operators"), None),
+        "ranges": (Kind.ANNOTATION in kinds, None),
+        "collectives": (Kind.COLLECTIVE in kinds, None),
+        "mpi": (Kind.MPI in kinds, None),
+        "device": (
+            run.query(f"SELECT 1 FROM stored_device WHERE kind <> {Kind.RUNTIME:d} LIMIT 1"),
+            "the trace has no timed kernels",
+        ),
+        "python" if run.manifest.source == "kineto" else "functions": (
+            run.holds("calls"),
+            "the trace has no Python calls (with_stack=True)"
+            if run.manifest.source == "kineto"
+            else None,
+        ),
+        "counters": (run.holds("counters") or run.holds("counts"), None),
+    }
+    return {
+        name: RECORDED if present else f"not recorded: {gap}" if gap else UNUSED
+        for name, (present, gap) in held.items()
+    }
+
+
 def coverage(run: Run, all_series: list[Series]) -> dict[str, str]:
+    if run.imported:
+        return _imported(run, all_series)
     database = run.database
     processes = list(database.processes.values())
     found = {"python": _python(run, processes), **_pytorch(run, processes, all_series)}

@@ -1,8 +1,8 @@
 """Splits steps into phases. Every moment of a step goes to exactly one."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rungauge.analysis.intervals import Cover, Labelled, Mask
 from rungauge.run.records import Phase
 from rungauge.run.tables import Column
 
@@ -15,14 +15,6 @@ _PRECEDENCE = (
     *(Phase.BACKWARD, Phase.DATA, Phase.COMMUNICATION),
 )
 
-Mask = NDArray[np.bool_]
-
-
-def _covered(moments: Column, starts: Column, ends: Column) -> Mask:
-    return np.searchsorted(np.sort(starts), moments, "right") > np.searchsorted(
-        np.sort(ends), moments, "right"
-    )
-
 
 def _latest(labels: Column, landmark: Mask, step: Column) -> Column:
     """For each piece, the label of the last landmark up to it in its step, or OTHER."""
@@ -32,8 +24,8 @@ def _latest(labels: Column, landmark: Mask, step: Column) -> Column:
 
 def split(
     step_starts: Column, step_ends: Column, phases: Column, starts: Column, ends: Column
-) -> NDArray[np.float64]:
-    """Nanoseconds by step and phase, in the order of NAMES, from one thread's spans.
+) -> Labelled:
+    """Each moment's phase, by its place in NAMES, from one thread's spans.
 
     Forward runs from a module call that records gradients until backward starts, so it holds the
     loss. A step that calls no such module is forward from its data until backward.
@@ -46,14 +38,16 @@ def split(
 
     labels = np.full(len(moments), OTHER)
     for phase in _PRECEDENCE:
-        labels[_covered(moments, starts[phases == phase], ends[phases == phase])] = phase
+        labels[Cover(starts[phases == phase], ends[phases == phase]).holds(moments)] = phase
 
     backward_starts = np.sort(starts[phases == Phase.BACKWARD])
     holds_backward = np.searchsorted(backward_starts, ends) > np.searchsorted(
         backward_starts, starts
     )
     own_work = (phases == Phase.OPTIMIZER) & ~holds_backward
-    in_closure = (labels == Phase.OPTIMIZER) & ~_covered(moments, starts[own_work], ends[own_work])
+    in_closure = (labels == Phase.OPTIMIZER) & ~Cover(starts[own_work], ends[own_work]).holds(
+        moments
+    )
 
     passes = np.isin(labels, (Phase.FORWARD, Phase.BACKWARD, Phase.DATA))
     before = _latest(labels, passes, step)
@@ -64,6 +58,4 @@ def split(
     bridged = unclaimed & (after == Phase.BACKWARD) & ((before == Phase.FORWARD) | ~has_module)
     labels[bridged | (labels == Phase.INFERENCE)] = Phase.FORWARD
 
-    cells = len(step_starts) * len(NAMES)
-    totals = np.bincount(step * len(NAMES) + labels, lengths, cells)
-    return totals.astype(np.float64).reshape(-1, len(NAMES))
+    return Labelled(moments, moments + lengths, labels, len(NAMES))

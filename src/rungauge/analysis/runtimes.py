@@ -31,7 +31,7 @@ class Region(Struct):
 
 
 class Call(Struct):
-    """MPI calls, kernels, transfers or runtime calls of one name."""
+    """MPI or runtime calls of one name."""
 
     kind: str
     name: str
@@ -78,7 +78,6 @@ class Runtimes(Struct):
     openmp: list[Region]
     mpi: list[Call]
     messages: list[Messages]
-    device: list[Call]
     launches: list[Call]
     gpus: list[Gpu]
     files: list[File]
@@ -134,6 +133,10 @@ GROUP BY 1 ORDER BY total_s DESC, 1 LIMIT ?
 """
 
 
+def regions(run: Run, limit: int) -> list[Region]:
+    return [Region(**row) for row in run.query(_REGIONS, [limit])] if run.holds("openmp") else []
+
+
 def _calls(source: str) -> str:
     return f"""SELECT kind, name, count(*) AS calls, sum(duration_ns) / 1e9 AS total_s,
                       sum(bytes)::BIGINT AS bytes
@@ -159,18 +162,24 @@ def runtimes(run: Run, limit: int, has_steps: bool) -> Runtimes:
     def top(kind: type[T], table: str, sql: str, count: int = limit) -> list[T]:
         return [kind(**row) for row in run.query(sql, [count])] if run.holds(table) else []
 
+    totals_in = "timers" if run.holds("timers") else "spans"
     opencl = "kind = 'runtime' AND name LIKE 'cl%'"
     totals = """SELECT counter, sum(value)::DOUBLE FROM counts WHERE rank IS NOT NULL
                 GROUP BY 1 ORDER BY 1"""
     return Runtimes(
         native=_native(run, limit, has_steps) if run.holds("native") else [],
         counts=_with_ipc(dict(run.rows(totals)[1])) if run.holds("counts") else {},
-        openmp=top(Region, "openmp", _REGIONS),
-        mpi=top(Call, "spans", _calls("_spans WHERE kind = 'mpi'")),
-        messages=top(
-            Messages, "spans", "FROM messages ORDER BY bytes DESC, rank, peer LIMIT ?", 4096
+        openmp=regions(run, limit),
+        mpi=top(
+            Call,
+            totals_in,
+            """SELECT 'mpi' AS kind, name, sum(calls)::BIGINT AS calls, sum(total_ns) / 1e9 AS total_s,
+                      sum(bytes)::BIGINT AS bytes
+               FROM _mpi_totals GROUP BY name ORDER BY total_s DESC, name LIMIT ?""",
         ),
-        device=top(Call, "device", _calls("_events('stored_device') WHERE kind <> 'runtime'")),
+        messages=top(
+            Messages, totals_in, "FROM messages ORDER BY bytes DESC, rank, peer LIMIT ?", 4096
+        ),
         launches=top(
             Call,
             "device",
@@ -186,7 +195,9 @@ def runtimes(run: Run, limit: int, has_steps: bool) -> Runtimes:
                FROM files WHERE rank IS NOT NULL
                GROUP BY path ORDER BY total_s DESC, path LIMIT ?""",
         ),
-        traced=top(
+        traced=[]
+        if run.imported
+        else top(
             Traced,
             "calls",
             """SELECT name, file, sum(calls)::BIGINT AS calls, sum(total_s) AS total_s

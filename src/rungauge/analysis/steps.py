@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rungauge.analysis.intervals import Mask
 from rungauge.run import tables
 from rungauge.run.reader import Run
-from rungauge.run.tables import NULL, Columns
-
-Mask = NDArray[np.bool_]
+from rungauge.run.tables import NULL, Column, Columns
 
 _WARM_UP = 1.5  # Leading steps this much slower than the median.
 _DISTURBED = 0.003  # Of the step, spent on recording its operators.
@@ -22,17 +20,30 @@ class Series:
     process: int
     rank: int
     steps: Columns
-    steady: Mask
-    timed: Mask
-    inflated: bool  # No undisturbed step was left to time.
+    disturbed: Mask
 
+    def __post_init__(self) -> None:
+        self.numbers = self.steps["step"]
+        self.host_starts = self.steps["start_ns"]
+        self.host_ends = self.host_starts + self.steps["duration_ns"]
+        self.set_bounds(self.host_starts, self.host_ends)
 
-def _steady(steps: Columns) -> Mask:
-    durations = steps["duration_ns"]
-    slow = durations > _WARM_UP * np.median(durations)
-    slow[0] |= steps["step"][0] == 0  # Where the very first step began is only a guess.
-    steady: Mask = ~np.logical_and.accumulate(slow)
-    return steady if steady.any() else ~steady
+    def set_bounds(self, starts: Column, ends: Column) -> None:
+        """A device may finish a step long after its host."""
+        self.starts, self.ends, self.durations = starts, ends, ends - starts
+        slow = self.durations > _WARM_UP * np.median(self.durations)
+        slow[0] |= self.numbers[0] == 0  # Where the very first step began is only a guess.
+        steady: Mask = ~np.logical_and.accumulate(slow)
+        self.steady = steady if steady.any() else ~steady
+        clean = self.steady & ~self.disturbed
+        self.inflated = not clean.any()  # No undisturbed step is left to time.
+        self.timed = self.steady if self.inflated else clean
+
+    def best_of(self, detailed: Mask) -> Mask:
+        """Steady ones if there are any, and not the one slowed by shapes if there is another."""
+        steady = detailed & self.steady
+        preferences = (steady & (self.steps["has_shapes"] == 0), steady)
+        return next((mask for mask in preferences if mask.any()), detailed)
 
 
 def series(run: Run) -> list[Series]:
@@ -45,13 +56,17 @@ def series(run: Run) -> list[Series]:
     disturbed = np.unique(steps["step"][steps["overhead_ns"] > _DISTURBED * steps["duration_ns"]])
     if len(np.unique(steps["rank"])) > 1:
         disturbed = np.union1d(disturbed, disturbed + 1)
-    found = []
-    for own in tables.split(steps, "process").values():
-        if (rank := int(own["rank"][0])) == NULL:
-            continue
-        steady = _steady(own)
-        clean = steady & ~np.isin(own["step"], disturbed)
-        inflated = not clean.any()
-        process = int(own["process"][0])
-        found.append(Series(process, rank, own, steady, steady if inflated else clean, inflated))
-    return found
+    return [
+        Series(process, int(own["rank"][0]), own, np.isin(own["step"], disturbed))
+        for process, own in tables.split(steps, "process").items()
+        if own["rank"][0] != NULL
+    ]
+
+
+def chosen(run: Run, masks: list[tuple[Series, Mask]]) -> tuple[str, int]:
+    """SQL for a table of the masked steps' `process` and `step`, and how many those are."""
+    rows = tables.concatenate(
+        {"process": np.full(int(mask.sum()), own.process), "step": own.numbers[mask]}
+        for own, mask in masks
+    )
+    return run.lend(rows or tables.from_rows(("process", "step"), [])), tables.row_count(rows)

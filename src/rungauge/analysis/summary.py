@@ -1,10 +1,13 @@
-"""Where the time went: the values that the terminal and `--json` both show."""
+"""Where the time went: the values that the terminal, the report and `--json` all show."""
 
 from msgspec import Struct
 
-from rungauge.analysis import coverage, hangs, hotspots, ranks, runtimes, steps
-from rungauge.analysis.findings import Finding
+from rungauge.analysis import coverage, critical_path, hotspots, runtimes, slow_steps
+from rungauge.analysis.collectives import Collective
+from rungauge.analysis.findings import findings
+from rungauge.analysis.findings.finding import Finding
 from rungauge.analysis.ranks import Rank
+from rungauge.analysis.study import Study
 from rungauge.run.reader import Run
 
 HOTTEST = 20
@@ -12,17 +15,24 @@ HOTTEST = 20
 
 class Summary(Struct, kw_only=True):
     run: str
+    source: str
     command: list[str]
+    files: list[str]
     complete: bool
     running: bool
     exit_code: int | None
     elapsed_s: float
+    step_s: float | None  # The slowest rank's.
     ranks: list[Rank]
     findings: list[Finding]
+    critical_path: critical_path.CriticalPath | None
+    slow_steps: slow_steps.SlowSteps
     functions: list[hotspots.Function]
     operators: list[hotspots.Operator]
     operators_per_step: bool
-    collectives: list[hotspots.Collective]
+    kernels: list[hotspots.Kernel]
+    kernels_per_step: bool
+    collectives: list[Collective]
     runtimes: runtimes.Runtimes
     sampling_rate: float | None
     coverage: dict[str, str]
@@ -41,24 +51,30 @@ def _sampling_rate(run: Run) -> float | None:
     return min(rates, default=None)
 
 
-def summarize(run: Run) -> Summary:
-    series = steps.series(run)
-    by_rank = ranks.ranks(run, series)
-    usual_s = max((rank.spread.median_s for rank in by_rank if rank.spread), default=None)
-    operators, per_step = hotspots.operators(run, series, HOTTEST)
+def summarize(study: Study) -> Summary:
+    run, series = study.run, study.series
+    operators, operators_per_step = hotspots.operators(run, series, HOTTEST)
+    kernels, kernels_per_step = hotspots.kernels(run, study.breakdowns, HOTTEST)
     return Summary(
         run=str(run.path),
+        source=run.manifest.source,
         command=run.manifest.command,
+        files=run.manifest.files,
         complete=run.complete,
         running=run.running,
         exit_code=run.exit_code,
         elapsed_s=run.end_ns / 1e9,
-        ranks=by_rank,
-        findings=hangs.hangs(run, usual_s),
+        step_s=study.step_s,
+        ranks=study.ranks,
+        findings=findings(study),
+        critical_path=critical_path.critical_path(study),
+        slow_steps=slow_steps.slow_steps(study),
         functions=hotspots.functions(run, series, HOTTEST),
         operators=operators,
-        operators_per_step=per_step,
-        collectives=hotspots.collectives(run, series),
+        operators_per_step=operators_per_step,
+        kernels=kernels,
+        kernels_per_step=kernels_per_step,
+        collectives=study.calls.table(),
         runtimes=runtimes.runtimes(run, HOTTEST, bool(series)),
         sampling_rate=_sampling_rate(run),
         coverage=coverage.coverage(run, series),

@@ -1,12 +1,16 @@
 """The parts that terminal screens are made of."""
 
-from rich.console import Group, RenderableType
+from collections.abc import Iterable
+
+from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from rungauge import units
+from rungauge.cli.output import plain
 
 ROWS = 5
+_LONGEST_NAME = 70
 UNMEASURED = "–"
 
 
@@ -38,3 +42,16 @@ def section(title: str, note: str, body: RenderableType) -> Group:
 
 def label(header: str) -> Column:
     return Column(header, overflow="fold")
+
+
+def short(name: str) -> str:
+    return plain(name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…")
+
+
+def print_all(screen: Console, parts: Iterable[RenderableType], command: str) -> None:
+    for line in screen.render_lines(Group(*parts), pad=False):
+        text = Text.assemble(*((piece.text, piece.style or "") for piece in line))
+        text.rstrip()
+        screen.print(text, soft_wrap=True)
+    # Left to the terminal to wrap, so that it can be copied.
+    screen.print(Text.assemble(("Next: ", "bold"), plain(command)), soft_wrap=True)

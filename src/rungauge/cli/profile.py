@@ -83,11 +83,12 @@ def profile(command: tuple[str, ...], quiet: bool, as_json: bool, **options: Any
 
 
 def _show(recording: "Recording", as_json: bool) -> None:
+    from rungauge.analysis import stored
     from rungauge.cli.screen import show
 
     try:
         recording.await_tasks(_OTHER_TASKS_S)
-        found = api.summary(recording)
+        found = stored.summary(recording, keep=True)
     except RungaugeError as error:
         click.echo(f"rungauge: {plain(error)}", err=True)
         return

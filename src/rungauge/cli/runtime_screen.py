@@ -9,16 +9,11 @@ from rich.text import Text
 from rungauge import units
 from rungauge.analysis.runtimes import Call, Gpu, Messages
 from rungauge.analysis.summary import Summary
-from rungauge.cli.layout import ROWS, count, duration, figures, label, section, size, table
+from rungauge.cli.layout import ROWS, count, duration, figures, label, section, short, size, table
 from rungauge.cli.output import plain
 
 _MATRIX_RANKS = 8
-_LONGEST_NAME = 70
 _NOTICEABLE = 0.01  # Of the run's time.
-
-
-def _short(name: str) -> str:
-    return plain(name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…")
 
 
 def _native(summary: Summary) -> Iterator[RenderableType]:
@@ -31,7 +26,7 @@ def _native(summary: Summary) -> Iterator[RenderableType]:
         place = os.path.basename(function.file) + (f":{function.line}" if function.line else "")
         cells = [duration(function.self_s), f"{function.share:.0%}"]
         cells += [count(function.counts.get("ipc")) for _ in ipc]
-        grid.add_row(*cells, _short(function.name), Text(plain(place), "dim"))
+        grid.add_row(*cells, short(function.name), Text(plain(place), "dim"))
     counts = "".join(f", {count(value)} {name}" for name, value in found.counts.items())
     yield section("Native code", f"own CPU time{counts}", grid)
 
@@ -42,7 +37,7 @@ def _openmp(summary: Summary) -> Iterator[RenderableType]:
         for r in regions:
             waiting = r.barrier_s / (r.barrier_s + r.work_s)
             cells = duration(r.total_s), count(r.calls), str(r.threads)
-            grid.add_row(*cells, f"{waiting:.0%}", f"{r.imbalance:.0%}", _short(r.name))
+            grid.add_row(*cells, f"{waiting:.0%}", f"{r.imbalance:.0%}", short(r.name))
         yield section("OpenMP", "in all that was recorded", grid)
 
 
@@ -52,7 +47,7 @@ def _calls(title: str, note: str, header: str, calls: list[Call]) -> Iterator[Re
         grid = table(*figures("time", "calls", *sizes), label(header))
         for call in calls:
             cells = duration(call.total_s), count(call.calls), *(size(call.bytes) for _ in sizes)
-            grid.add_row(*cells, _short(call.name))
+            grid.add_row(*cells, short(call.name))
         yield section(title, note, grid)
 
 
@@ -113,7 +108,7 @@ def _traced(summary: Summary) -> Iterator[RenderableType]:
         for f in functions:
             each = f.total_s / f.calls if f.total_s and f.calls else None
             place = Text(plain(os.path.basename(f.file)), "dim")
-            grid.add_row(duration(f.total_s), count(f.calls), duration(each), _short(f.name), place)
+            grid.add_row(duration(f.total_s), count(f.calls), duration(each), short(f.name), place)
         yield section("Traced", "every call, with its callees", grid)
 
 
@@ -125,9 +120,6 @@ def sections(summary: Summary) -> Iterator[RenderableType]:
     yield from _calls("MPI", "summed over ranks", "call", found.mpi[:ROWS])
     if found.mpi:
         yield from _matrix(found.messages)
-    yield from _calls(
-        "Device", "in all that was recorded", "kernel or transfer", found.device[:ROWS]
-    )
     yield from _calls("Device calls", "the host's time", "call", found.launches[:3])
     yield from _gpus(found.gpus)
     yield from _files(summary)

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from rungauge import units
-from rungauge.analysis.summary import summarize
+from rungauge.analysis.stored import summary
 from rungauge.errors import RungaugeError
 from rungauge.machine import host
 from rungauge.probe import library
@@ -94,7 +94,7 @@ def _python(run: Recording, python: str) -> Iterator[Check]:
         [row] = run.query("SELECT max(python) AS version FROM processes")
         yield Check("Python stacks", True, f"Python {row['version']} at {python}")
     else:
-        detail = summarize(run).coverage["python"].removeprefix("not recorded: ")
+        detail = summary(run).coverage["python"].removeprefix("not recorded: ")
         fix = "Use CPython 3.10 or newer, and upgrade rungauge for a very new one."
         if _ptrace_scope() > 1:
             fix = "Ask for `sysctl kernel.yama.ptrace_scope=1`."
@@ -139,7 +139,7 @@ def _attaching() -> Check:
 
 
 def _native(run: Recording) -> Iterator[Check]:
-    coverage = summarize(run).coverage
+    coverage = summary(run).coverage
     if run.query("SELECT 1 FROM samples WHERE native AND len(path) > 1"):
         yield Check("native stacks", True, "perf_event_open works")
     else:
@@ -169,7 +169,7 @@ def _native(run: Recording) -> Iterator[Check]:
 def _runtimes(python: str, folder: str) -> Iterator[Check]:
     for name, trial, subject, planted, fix in _RUNTIMES:
         run = _record(python, trial, folder)
-        coverage = summarize(run).coverage
+        coverage = summary(run).coverage
         if run.returncode == trials.ABSENT:
             yield Check(name, False, "no device" if trial == "cuda" else "not installed")
         elif run.rows(f"SELECT {planted} FROM events")[1][0][0]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from rungauge.probe import wire
 from rungauge.profiling import spans
 from rungauge.profiling.rings import Records, join
-from rungauge.run import tables
+from rungauge.run import nesting, tables
 from rungauge.run.records import Kind
 from rungauge.run.tables import NULL, Column, Columns
 
@@ -211,22 +211,16 @@ class Decoder(Struct):
     @staticmethod
     def _nest(events: Columns, ends: Column, held: int) -> None:
         """Adds durations and parents. The first `held` events began in earlier batches."""
-        starts, ids = events["start_ns"], events["id"]
+        starts = events["start_ns"]
         ended = (ends != spans.OPEN) & (ends != spans.LOST)
-        durations = events["duration_ns"] = np.where(ended, ends - starts, NULL)
+        events["duration_ns"] = np.where(ended, ends - starts, NULL)
         # A collective may end long after the call that started it has returned.
         encloses = events["kind"] != Kind.COLLECTIVE
         order = np.argsort(events["tid"], kind="stable")
-        found = spans.parents(events["tid"][order], starts[order], (ends * encloses)[order])
+        found = nesting.parents(events["tid"][order], starts[order], (ends * encloses)[order])
         parent = np.empty_like(found)
         parent[order] = np.where(found >= 0, order[found], -1)
-        gaps = np.where(parent >= 0, ids - ids[parent], NULL)
-        if held:
-            gaps[:held] = events["parent_gap"][:held]
-        events["parent_gap"] = gaps
-        counted = np.flatnonzero((parent >= 0) & ended & encloses)
-        inside = np.bincount(parent[counted], durations[counted], len(ids))
-        events["child_ns"] = events["child_ns"] + inside.astype(np.int64)
+        nesting.link(events, parent, encloses, held)
 
     def unfinished(self) -> Columns:
         events = tables.concatenate(tables.unpack(m.open) for m in self.processes.values())
@@ -250,9 +244,5 @@ def _amend(events: Columns, rows: Column, records: Records, ends: Column) -> Non
 
 
 def _file(events: Columns, rows: spans.Mask, batch: Batch) -> None:
-    stored = {name: column for name, column in events.items() if name in tables.EVENT}
-    homes = tables.homes(events["kind"], events.get("shaped"), events.get("correlation"))
-    for home in np.flatnonzero(np.bincount(homes[rows])):
-        columns = tables.take(stored, np.flatnonzero(rows & (homes == home)))
-        present = {name: column for name, column in columns.items() if column.max() != NULL}
-        batch.tables[tables.EVENT_TABLES[home]].append(present)
+    for table, columns in tables.by_table(events, rows):
+        batch.tables[table].append(columns)

@@ -1,9 +1,7 @@
 """Where a recording goes, and which other tasks' recordings it joins."""
 
 import hashlib
-import itertools
 import os
-import re
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -28,7 +26,7 @@ class Destination(NamedTuple):
 
 def _label(command: Sequence[str]) -> str:
     scripts = [word for word in command if word.endswith(".py")] or command
-    return re.sub(r"[^\w.-]+", "-", Path(scripts[0]).stem, flags=re.ASCII)[:40]
+    return Path(scripts[0]).stem
 
 
 def claim(
@@ -43,6 +41,7 @@ def claim(
         job=job,
         tasks=task.total if task else 1,
         created=now.isoformat(timespec="seconds"),
+        user=os.environ.get("LOGNAME") or os.environ.get("USER", ""),
         command=secrets.redact(command, os.environ),
         options=msgspec.to_builtins(options),
     )
@@ -55,9 +54,8 @@ def claim(
     if output is not None:
         return Destination(output, folder.claim(output, manifest, name, force=force), job)
     # Tasks agree on a name without talking, so theirs holds no time.
-    stem = f"job-{job}" if task and task.total != 1 else f"{now:%Y%m%d-%H%M%S}"
-    for attempt in itertools.count(1):
-        run = folder.RUNS / f"{stem}-{_label(manifest.command)}{f'-{attempt}' * (attempt > 1)}"
+    stem = f"job-{job}" if task and task.total != 1 else None
+    for run in folder.new_names(_label(manifest.command), stem):
         try:
             return Destination(run, folder.claim(run, manifest, name, force=False), job)
         except folder.Taken:

@@ -1,4 +1,4 @@
-"""Turns begin and end records into nested spans, a whole batch at a time."""
+"""Turns begin and end records into spans, a whole batch at a time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,19 +26,3 @@ def pair(keys: Column, times: Column, begins: Mask) -> tuple[Column, Mask]:
     stray = ~begins
     stray[following] = False
     return ends[begins], stray
-
-
-def parents(threads: Column, starts: Column, ends: Column) -> NDArray[np.intp]:
-    """For spans ordered by thread and start: the latest earlier one still open as each starts.
-
-    Every span between a span and its candidate has already ended, so a rejected candidate's own
-    candidate can be tried next. That doubles the distance covered in each round.
-    """
-    candidate = np.arange(len(starts)) - 1
-    candidate[np.flatnonzero(np.diff(threads)) + 1] = -1
-    pending = np.flatnonzero(candidate >= 0)
-    while len(pending):
-        pending = pending[ends[candidate[pending]] <= starts[pending]]
-        candidate[pending] = candidate[candidate[pending]]
-        pending = pending[candidate[pending] >= 0]
-    return candidate

@@ -32,7 +32,7 @@ QUALIFY source = max(source) OVER (PARTITION BY process)
 
 
 class Database:
-    def __init__(self, shares: list[Share]) -> None:
+    def __init__(self, shares: list[Share], imported: bool) -> None:
         self.connection: DuckDBPyConnection = tables.connect()
         self._shares = shares
         self.processes = {k: p for share in shares for k, p in share.recorder.processes.items()}
@@ -53,7 +53,8 @@ class Database:
             f"(sum(value) FILTER (counter = '{n}'))::BIGINT AS {n.replace('-', '_')}"
             for n in _COUNTS
         )
-        self.connection.execute(Template(views).substitute(lists, COUNTS=", ".join(counts)))
+        lists |= {"COUNTS": ", ".join(counts), "IMPORTED": str(imported)}
+        self.connection.execute(Template(views).substitute(lists))
 
     def _has_own_steps(self, key: int) -> bool:
         return key in self.processes and not self.processes[key].loader
@@ -89,7 +90,7 @@ class Database:
     def _shift(self, share: Share) -> int:
         recorder = share.recorder
         shared = self._wall_offset(recorder.node)
-        same_boot = abs(shared - recorder.wall_offset_ns) < 10**9
+        same_boot = recorder.owner is not None and abs(shared - recorder.wall_offset_ns) < 10**9
         offset = shared if same_boot else recorder.wall_offset_ns
         return offset + self.corrections.get(recorder.node, 0)
 

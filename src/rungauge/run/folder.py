@@ -1,9 +1,12 @@
 """Run folders: finding them, and claiming one without locks and without losing anything."""
 
+import itertools
 import os
 import re
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -16,7 +19,7 @@ MANIFEST = "run.json"
 RECORDER = "recorder.json"
 
 _RECORDER_FOLDER = re.compile(r"recorder-([0-9a-f]{12})-.+")
-_RECORDER_FILE = re.compile(r"\.draft-.*|recorder\.json|journal-\d+|[a-z]+-\d+\.parquet")
+_RECORDER_FILE = re.compile(r"\.draft-.*|(recorder|summary)\.json|journal-\d+|[a-z]+-\d+\.parquet")
 
 
 class Taken(RungaugeError):
@@ -56,6 +59,10 @@ def _format_of(folder: Path) -> int | None:
     return stamp.format if stamp.tool == "rungauge" else None
 
 
+def is_run(folder: Path) -> bool:
+    return _format_of(folder) is not None
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if (found := _format_of(folder)) and found > FORMAT:
@@ -68,7 +75,8 @@ def read_manifest(folder: Path) -> Manifest:
     except (FileNotFoundError, NotADirectoryError):
         problem = f"has no {MANIFEST}" if folder.exists() else "does not exist"
         raise RungaugeError(
-            f"{folder} is not a run: it {problem}. Name a folder that `rungauge profile` wrote."
+            f"{folder} is not a run: it {problem}. Name a folder that rungauge wrote, "
+            "or make one from a trace with `rungauge import`."
         ) from None
     except OSError as error:
         raise RungaugeError(f"Cannot read {path}: {error.strerror}. Check its access.") from None
@@ -83,6 +91,12 @@ def latest() -> Path:
             f"There is no run in ./{RUNS}. Name one, or make one: rungauge profile -- COMMAND"
         )
     return max(manifests, key=lambda path: (path.stat().st_mtime_ns, path)).parent
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The runs that a folder holds, or else the folder itself."""
+    held = sorted(path.parent for path in folder.glob(f"*/{MANIFEST}"))
+    return held if held and not is_run(folder) else [folder]
 
 
 def recorder_folders(folder: Path, job: str | None = None) -> list[Path]:
@@ -111,7 +125,8 @@ def claim(folder: Path, manifest: Manifest, name: str, *, force: bool) -> Path:
     own = recorder_folder(folder, manifest.job, name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _clear(folder, manifest, own, force)
+        for recorder in _stale(folder, manifest.job, own, force):
+            _remove(recorder)
         own.mkdir(exist_ok=force)
         write_json(folder / MANIFEST, manifest)
     except FileExistsError:
@@ -123,19 +138,34 @@ def claim(folder: Path, manifest: Manifest, name: str, *, force: bool) -> Path:
     return own
 
 
-def _clear(folder: Path, manifest: Manifest, own: Path, force: bool) -> None:
+def _stale(folder: Path, job: str, own: Path, force: bool) -> list[Path]:
     if (folder / MANIFEST).exists() and _format_of(folder) is None:
         raise Taken(
             f"{folder / MANIFEST} is not a file that rungauge can read, so it is not replaced. "
             "Choose another folder with -o."
         )
-    fellow = recorder_folder(folder, manifest.job, "").name
+    fellow = recorder_folder(folder, job, "").name
     others = [path for path in recorder_folders(folder) if not path.name.startswith(fellow)]
     stale = [*others, own] if own.exists() else others
     if stale and not force:
         raise Taken(f"{folder} already holds a run. Choose another with -o, or add --force.")
-    for recorder in stale:
-        _remove(recorder)
+    return stale
+
+
+def check_free(folder: Path, force: bool) -> None:
+    """Raises what claiming the folder for a new job would, before long work begins."""
+    if folder.is_dir():
+        _stale(folder, "", folder / "none", force)
+    elif os.path.lexists(folder):
+        raise Taken(f"{folder} already exists. Choose another folder with -o.")
+
+
+def new_names(label: str, stem: str | None = None) -> Iterator[Path]:
+    """Names in ./rungauge-runs, to be tried in turn."""
+    label = re.sub(r"[^\w.-]+", "-", label, flags=re.ASCII)[:40]
+    stem = stem or f"{datetime.now():%Y%m%d-%H%M%S}"
+    for attempt in itertools.count(1):
+        yield RUNS / f"{stem}-{label}{f'-{attempt}' * (attempt > 1)}"
 
 
 def abandon(recorder: Path) -> None:

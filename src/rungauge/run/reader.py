@@ -11,7 +11,7 @@ import numpy as np
 from rungauge.errors import RungaugeError
 from rungauge.run import folder
 from rungauge.run.database import VIEWS, Database
-from rungauge.run.records import Manifest, Recorder
+from rungauge.run.records import PROFILE, Manifest, Recorder
 from rungauge.run.share import Share, read_share
 from rungauge.run.tables import NULL, Columns
 
@@ -31,7 +31,6 @@ class _Contents(NamedTuple):
     shares: list[Share]
     unstarted: int
     running: bool
-    database: Database
 
 
 class Run:
@@ -39,34 +38,42 @@ class Run:
 
     def __init__(self, path: Path, inspect: Inspector = lambda share: None) -> None:
         self.path = path
-        self._inspect = inspect
+        self.inspect = inspect
+        self._lent: dict[str, Columns] = {}
 
     @cached_property
     def manifest(self) -> Manifest:
         return folder.read_manifest(self.path)
 
+    @property
+    def imported(self) -> bool:
+        return self.manifest.source != PROFILE
+
     @cached_property
     def _contents(self) -> _Contents:
-        import duckdb
-
         job = self.manifest.job
         if not (folders := folder.recorder_folders(self.path, job)):
             raise folder.damaged(self.path, "it has no recorder folder")
         # A recorder that has written nothing yet is starting, or was killed as it did.
         shares = [read_share(f) for f in folders if not _is_starting(f)]
         running = [self._is_running(share) for share in shares]
-        try:
-            return _Contents(shares, len(folders) - len(shares), any(running), Database(shares))
-        except duckdb.Error as error:
-            raise folder.damaged(self.path, str(error).splitlines()[0]) from None
+        return _Contents(shares, len(folders) - len(shares), any(running))
 
     @property
     def shares(self) -> list[Share]:
         return self._contents.shares
 
-    @property
+    @cached_property
     def database(self) -> Database:
-        return self._contents.database
+        import duckdb
+
+        try:
+            return Database(self.shares, self.imported)
+        except duckdb.Error as error:
+            if self._parts_moved():
+                del self._contents
+                return self.database
+            raise folder.damaged(self.path, str(error).splitlines()[0]) from None
 
     @property
     def running(self) -> bool:
@@ -83,7 +90,7 @@ class Run:
         recorder = share.recorder
         if recorder.status.finished:
             return False
-        if (alive := self._inspect(share)) is not None:
+        if (alive := self.inspect(share)) is not None:
             return alive
         if recorder.task is None:
             return False  # An agent is killed with the job; its task speaks for it.
@@ -131,6 +138,12 @@ class Run:
             for share in self.shares
         ) or (table == "spans" and any(share.unfinished for share in self.shares))
 
+    def lend(self, columns: Columns) -> str:
+        """The name under which SQL can read these arrays."""
+        self._lent[name := f"_lent{len(self._lent)}"] = columns
+        self.database.connection.register(name, columns)
+        return name
+
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
         """Runs DuckDB SQL over the run's views, and returns a dict a row."""
         names, rows = self.rows(sql, parameters)
@@ -165,7 +178,9 @@ class Run:
             return fetch(self.database.connection.execute(sql, parameters))
         except duckdb.Error as error:
             if self._parts_moved():
-                del self._contents
+                del self._contents, self.database
+                for name, columns in self._lent.items():
+                    self.database.connection.register(name, columns)
                 return self._execute(sql, parameters, fetch)
             raise RungaugeError(
                 f"The query failed. {str(error).strip()}\n"

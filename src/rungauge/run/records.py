@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 FORMAT = 1
+PROFILE = "profile"
 
 
 class Kind(IntEnum):
@@ -21,6 +22,9 @@ class Kind(IntEnum):
     MPI = 9
     IO = 10
     FUNCTION = 11
+
+
+ON_DEVICE = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET)
 
 
 class Phase(IntEnum):
@@ -39,6 +43,7 @@ class StepSource(IntEnum):
     MODULE = 2
     BACKWARD = 3
     OPTIMIZER = 4
+    RANGE = 5  # One that an imported trace marks as a step.
 
 
 class Manifest(Struct, kw_only=True):
@@ -50,6 +55,9 @@ class Manifest(Struct, kw_only=True):
     job: str
     tasks: int | None = 1
     created: str
+    user: str = ""
+    source: str = PROFILE  # Or the format that was imported.
+    files: list[str] = []  # The names of those that were imported.
     command: list[str]
     options: dict[str, float | int | str | list[str] | None] = {}
 
@@ -70,6 +78,7 @@ class Process(Struct, omit_defaults=True):
     libraries: list[str] = []  # The runtimes whose libraries it loaded.
     preloaded: bool | None = None  # Whether the probe's library was among them.
     ended: bool = False
+    threads: dict[int, str] = {}  # Their names, where an imported trace gives them.
 
 
 class Status(Struct, kw_only=True, omit_defaults=True):

@@ -4,14 +4,14 @@ import glob
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rungauge.run.records import Kind
+from rungauge.run.records import ON_DEVICE, Kind
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -24,7 +24,7 @@ NULL = -1  # Stands for NULL in arrays and journals, as does a missing column.
 EVENT = (
     *("id", "parent_gap", "process", "tid", "step", "kind", "phase", "name"),
     *("start_ns", "duration_ns", "child_ns", "inputs", "bytes"),
-    *("process_group", "sequence", "peer", "device", "stream", "correlation"),
+    *("process_group", "sequence", "peer", "device", "stream", "correlation", "called_from"),
 )
 # Events are kept in several tables, so that each sort of detail can be thinned by itself.
 EVENT_TABLES = ("spans", "operators", "shaped", "device", "openmp", "io", "calls")
@@ -38,16 +38,18 @@ TABLES: dict[str, tuple[str, ...]] = {
     "samples": ("process", "tid", "step", "start_ns", "stack", "wall_ns", "cpu_ns", "gil_ns"),
     "native": ("process", "tid", "step", "start_ns", "stack", "cpu_ns"),
     "counts": ("process", "tid", "step", "start_ns", "stack", "name", "value"),
-    "counters": ("process", "step", "start_ns", "name", "value", "device"),
+    "counters": ("process", "step", "start_ns", "name", "value", "device", "divisor"),
+    "phases": ("process", "tid", "phase", "start_ns", "duration_ns"),
+    "timers": ("process", "tid", "stack", "flat", "calls", "self_ns", "total_ns"),
     "stacks": ("stack", "depth", "name", "file", "line", "library"),
 }
 
 
 _HOMES = {Kind.OP: "operators", Kind.OPENMP: "openmp", Kind.IO: "io", Kind.FUNCTION: "calls"}
-_HOMES |= dict.fromkeys((Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET), "device")
+_HOMES |= dict.fromkeys(ON_DEVICE, "device")
 
 
-def homes(kinds: Column, shaped: Column | None, correlations: Column | None) -> Column:
+def _homes(kinds: Column, shaped: Column | None, correlations: Column | None) -> Column:
     """Each event's table, by its place in EVENT_TABLES. Launches lie with what they launched."""
     found: Column = np.array([EVENT_TABLES.index(_HOMES.get(kind, "spans")) for kind in Kind])[
         kinds
@@ -57,6 +59,15 @@ def homes(kinds: Column, shaped: Column | None, correlations: Column | None) -> 
     if correlations is not None:
         found[(kinds == Kind.RUNTIME) & (correlations != NULL)] = EVENT_TABLES.index("device")
     return found
+
+
+def by_table(events: Columns, rows: NDArray[np.bool_]) -> Iterator[tuple[str, Columns]]:
+    """The chosen events, as they are stored."""
+    stored = {name: column for name, column in events.items() if name in EVENT}
+    homes = _homes(events["kind"], events.get("shaped"), events.get("correlation"))
+    for home in np.flatnonzero(np.bincount(homes[rows])):
+        columns = take(stored, np.flatnonzero(rows & (homes == home)))
+        yield EVENT_TABLES[home], {n: c for n, c in columns.items() if (c != NULL).any()}
 
 
 def text_id(text: str) -> int:
@@ -104,7 +115,7 @@ def unpack(packed: dict[str, bytes]) -> Columns:
     return {name: np.frombuffer(data, "<i8") for name, data in packed.items()}
 
 
-def connect(threads: int | None = None) -> "DuckDBPyConnection":
+def connect(**settings: str | int) -> "DuckDBPyConnection":
     import duckdb
 
     return duckdb.connect(
@@ -113,7 +124,7 @@ def connect(threads: int | None = None) -> "DuckDBPyConnection":
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "temp_directory": f"{tempfile.gettempdir()}/rungauge.{os.urandom(8).hex()}",
-            **({"threads": threads} if threads else {}),
+            **settings,
         }
     )
 

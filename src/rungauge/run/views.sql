@@ -28,12 +28,13 @@ SELECT e.id + p.id_base AS id, e.id + p.id_base - e.parent_gap AS parent, p.rank
        e.start_ns + p.offset_ns AS start_ns, e.duration_ns, e.bytes,
        e.correlation, g.text AS process_group, e.sequence, e.peer,
        CASE WHEN e.duration_ns IS NOT NULL THEN greatest(e.duration_ns - e.child_ns, 0) END AS self_ns,
-       i.text AS inputs, $PHASES[e.phase] AS phase, e.process
+       i.text AS inputs, $PHASES[e.phase] AS phase, c.text AS called_from, e.process
 FROM query_table(source) e
 JOIN _process p USING (process)
 LEFT JOIN _name n ON n.id = e.name
 LEFT JOIN _name g ON g.id = e.process_group
-LEFT JOIN _name i ON i.id = e.inputs;
+LEFT JOIN _name i ON i.id = e.inputs
+LEFT JOIN _name c ON c.id = e.called_from;
 
 CREATE VIEW _spans AS FROM _events('stored_spans');
 CREATE VIEW _operators AS FROM _events('stored_operators') UNION ALL FROM _events('stored_shaped');
@@ -124,7 +125,7 @@ GROUP BY ALL;
 
 CREATE VIEW _traced_functions AS
 SELECT rank, pid, process, name, inputs AS file, count(*) FILTER (correlation IS NULL) AS calls,
-       sum(duration_ns) FILTER (outermost) / 1e9 AS total_s
+       sum(self_ns) / 1e9 AS self_s, sum(duration_ns) FILTER (outermost) / 1e9 AS total_s
 FROM (
     SELECT *, start_ns >= coalesce(max(start_ns + duration_ns) OVER (
         PARTITION BY process, tid, name, inputs ORDER BY start_ns
@@ -133,17 +134,34 @@ FROM (
     FROM _calls
 ) GROUP BY ALL;
 
+-- An imported profile has totals and no times: by function if `flat`, and otherwise by call path.
+CREATE VIEW _timers AS
+SELECT p.rank, p.pid, t.*, s.name, file, line, path
+FROM stored_timers t JOIN _process p USING (process) JOIN _paths s USING (stack);
+
+-- Only some of a recorded job's functions are traced, so their own times come from samples.
 CREATE VIEW functions AS
 SELECT coalesce(s.rank, t.rank) AS rank, coalesce(s.pid, t.pid) AS pid, name, file, t.calls,
-       if(s.self_s > t.total_s, t.total_s, s.self_s) AS self_s,
+       if($IMPORTED, t.self_s, if(s.self_s > t.total_s, t.total_s, s.self_s)) AS self_s,
        coalesce(t.total_s, s.total_s) AS total_s,
        self_cpu_s, total_cpu_s, self_gil_s, total_gil_s, library, process
-FROM _sampled_functions s FULL JOIN _traced_functions t USING (process, name, file);
+FROM _sampled_functions s FULL JOIN _traced_functions t USING (process, name, file)
+UNION ALL BY NAME
+SELECT rank, pid, name, file, sum(calls)::BIGINT AS calls, sum(self_ns) / 1e9 AS self_s,
+       sum(total_ns) / 1e9 AS total_s, process
+FROM _timers WHERE flat = 1 GROUP BY ALL;
+
+CREATE VIEW _mpi_totals AS
+SELECT rank, name, count(*) AS calls, sum(duration_ns) AS total_ns, sum(bytes) AS bytes
+FROM _spans WHERE kind = 'mpi' GROUP BY ALL
+UNION ALL
+SELECT rank, replace(name, '()', ''), sum(calls), sum(self_ns), NULL
+FROM _timers WHERE flat = 1 AND starts_with(name, 'MPI_') GROUP BY ALL;
 
 -- Times are stored in nanoseconds and shown in seconds.
 CREATE VIEW counters AS
 SELECT rank, pid, device, step, time_ns, n.text AS name,
-       c.value / CASE WHEN ends_with(n.text, '_s') THEN 1e9 ELSE 1 END AS value, process
+       c.value / coalesce(divisor, if(ends_with(n.text, '_s'), 1e9, 1)) AS value, process
 FROM _timed('stored_counters') c JOIN _name n ON n.id = c.name;
 
 CREATE VIEW counts AS
@@ -167,7 +185,12 @@ FROM _io GROUP BY 1, 2;
 -- The communication matrix: point-to-point messages by sender and receiver.
 CREATE VIEW messages AS
 SELECT rank, peer, count(*) AS messages, sum(bytes)::BIGINT AS bytes FROM _spans
-WHERE peer IS NOT NULL AND name ILIKE '%send%' GROUP BY rank, peer;
+WHERE peer IS NOT NULL AND name ILIKE '%send%' GROUP BY rank, peer
+UNION ALL
+SELECT rank, regexp_extract(name, '\d+')::BIGINT AS peer,
+       (sum(value) FILTER (name LIKE '%(count)'))::BIGINT, (sum(value) FILTER (name LIKE '%(sum)'))::BIGINT
+FROM counters WHERE regexp_full_match(name, 'Message size sent to node \d{1,9} \(\w+\)')
+GROUP BY ALL;
 
 CREATE VIEW processes AS
 SELECT rank, pid, node, role, name, python, torch, process, parent FROM _process;

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rungauge import units
-from rungauge.analysis.findings import Finding
-from rungauge.analysis.hotspots import LIBRARY
-from rungauge.analysis.ranks import DEVICE_BACKENDS
+from rungauge.analysis.breakdown import DEVICE_BACKENDS
+from rungauge.analysis.findings.finding import Finding
+from rungauge.analysis.sources import LIBRARY
+from rungauge.analysis.study import Study
 from rungauge.run.reader import Run
 
 _SHORTEST_S = 2.0
@@ -137,13 +138,15 @@ def _in_groups(run: Run, calls: list[_Call], patience_s: float, now: int) -> Ite
             yield mismatch
 
 
-def hangs(run: Run, step_s: float | None) -> list[Finding]:
+def hangs(study: Study) -> list[Finding]:
     """For a job that is running, or that failed or was stopped: a finished one did not hang."""
-    if run.complete and not run.exit_code:
+    run = study.run
+    if run.imported or (run.complete and not run.exit_code):
         return []
     if any(recorder.status.until_ns for recorder in run.recorders):
         return []  # Ranks stop recording at different moments, which looks like a wait.
-    patience_s, now = max(_SHORTEST_S, _STEPS * (step_s or 0)), run.end_ns
+    usual_s = max((rank.spread.median_s for rank in study.ranks if rank.spread), default=0)
+    patience_s, now = max(_SHORTEST_S, _STEPS * usual_s), run.end_ns
     calls = _latest_calls(run)
     found = list(_in_groups(run, [call for call in calls if not call.direct], patience_s, now))
     for call in calls:

@@ -1,0 +1,251 @@
+"""What changed between two runs, or two sets of runs, and whether it is more than noise."""
+
+import math
+import os
+import shlex
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct, structs
+
+from rungauge.analysis import device, hotspots, runtimes
+from rungauge.analysis.study import Study
+from rungauge.errors import RungaugeError
+
+Verdict = Literal["faster", "slower", "same", "inconclusive"]
+
+SAME_WITHIN = 0.02
+# One run cannot show how much runs differ, so this much is assumed of a pair of them.
+BETWEEN_RUNS = 0.05
+_UNREPEATED = 0.10  # For a time that was measured once.
+_BLOCKS = 10
+_ALL = 1 << 30
+_LISTED = 20
+
+
+class Comparison(Struct):
+    """The second's time over the first's, with its 95% interval."""
+
+    measure: Literal["step", "elapsed"]
+    first_s: float
+    second_s: float
+    ratio: float
+    low: float
+    high: float
+    verdict: Verdict
+    note: str
+
+    def exceeds(self, limit: float) -> bool:
+        """Whether it is slower by more than the share `limit`, and by more than noise."""
+        return self.ratio > 1 + limit and self.low > 1
+
+
+class Change(Struct):
+    """Per step and rank where both have steps."""
+
+    name: str
+    first_s: float
+    second_s: float
+    change_s: float
+
+
+class Difference(Struct):
+    name: str
+    first: str | None
+    second: str | None
+
+
+class Compared(Struct):
+    first: list[str]
+    second: list[str]
+    comparisons: list[Comparison]
+    phases: list[Change]
+    device: list[Change]
+    operators: list[Change]
+    kernels: list[Change]
+    collectives: list[Change]
+    functions: list[Change]
+    differences: list[Difference]
+    warnings: list[str]
+
+
+def _step_times(study: Study) -> np.ndarray:
+    rank = max(study.ranks, key=lambda rank: rank.step_s or 0).rank
+    return np.concatenate([s.durations[s.timed] for s in study.series if s.rank == rank]) / 1e9
+
+
+def _observations(studies: Sequence[Study], by_step: bool) -> np.ndarray:
+    """Times that are nearly independent: of runs, or else of blocks of one run's steps."""
+    if len(studies) > 1 or not by_step:
+        return np.array([study.span_s if by_step else study.run.end_ns / 1e9 for study in studies])
+    steps = _step_times(studies[0])
+    return np.array([block.mean() for block in np.array_split(steps, min(len(steps), _BLOCKS))])
+
+
+def half_width(first: np.ndarray, second: np.ndarray) -> float | None:
+    """Of Welch's 95% interval for the logarithm of the ratio of the means."""
+    from scipy.special import stdtrit
+
+    if min(len(first), len(second)) < 2:
+        return None
+    errors = [float(np.var(side / side.mean(), ddof=1)) / len(side) for side in (first, second)]
+    if not sum(errors):
+        return 0.0
+    freedom = sum(errors) ** 2 / (
+        errors[0] ** 2 / (len(first) - 1) + errors[1] ** 2 / (len(second) - 1)
+    )
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(sum(errors))
+
+
+def verdict(low: float, high: float) -> Verdict:
+    if low >= 1 - SAME_WITHIN and high <= 1 + SAME_WITHIN:
+        return "same"
+    return "slower" if low > 1 else "faster" if high < 1 else "inconclusive"
+
+
+def _comparison(first: Sequence[Study], second: Sequence[Study], by_step: bool) -> Comparison:
+    first_s, second_s = (
+        float(np.mean([s.span_s if by_step else s.run.end_ns / 1e9 for s in side]))
+        for side in (first, second)
+    )
+    if not (first_s and second_s):
+        raise RungaugeError(
+            f"{(second if first_s else first)[0].run.path} covers no time. Name another run."
+        )
+    width = half_width(_observations(first, by_step), _observations(second, by_step))
+    note = f"The interval is from the spread of {len(first)} and {len(second)} runs."
+    if min(len(first), len(second)) == 1:
+        width = _UNREPEATED if width is None else math.hypot(width, BETWEEN_RUNS)
+        note = (
+            "Two single runs cannot separate a small change from noise: unchanged jobs often "
+            f"differ by {BETWEEN_RUNS:.0%}, and the interval allows for that. For a finer answer, "
+            "record several of each, in turns, and compare the two folders that hold them."
+        )
+    ratio, factor = second_s / first_s, math.exp(min(width or 0, 20))
+    low, high = ratio / factor, ratio * factor
+    measure: Literal["step", "elapsed"] = "step" if by_step else "elapsed"
+    return Comparison(measure, first_s, second_s, ratio, low, high, verdict(low, high), note)
+
+
+Times = dict[str, float]
+
+
+def _summed(pairs: Sequence[tuple[str, float | None]], count: float = 1) -> Times:
+    totals: Times = {}
+    for name, seconds in pairs:
+        if seconds is not None:
+            totals[name] = totals.get(name, 0) + seconds / count
+    return totals
+
+
+def _phases(study: Study) -> Times:
+    split = [structs.asdict(rank.phases) for rank in study.ranks if rank.phases]
+    return _summed([(name[:-2], s) for own in split for name, s in own.items()], len(split))
+
+
+def _device(study: Study) -> Times:
+    pairs: list[tuple[str, float]] = []
+    used = [rank for rank in study.ranks if rank.device]
+    for rank in used:
+        assert (own := rank.device)
+        scale = rank.step_s / own.covered_s if rank.step_s else 1
+        exposed = own.communication_s - own.overlap_s
+        shares = {
+            "compute": own.compute_s,
+            "exposed communication": exposed,
+            "memory": own.memory_s,
+            "idle": own.idle_s,
+        }
+        pairs += [(name, seconds * scale) for name, seconds in shares.items()]
+    return _summed(pairs, len(used))
+
+
+def _operators(study: Study) -> Times:
+    found, per_step = hotspots.operators(study.run, study.series, _ALL)
+    comparable = per_step or not study.series
+    return _summed([(operator.name, operator.self_s) for operator in found]) if comparable else {}
+
+
+def _kernels(study: Study) -> Times:
+    found, _ = hotspots.kernels(study.run, study.breakdowns, _ALL)
+    return _summed([(device.short_name(kernel.name), kernel.total_s) for kernel in found])
+
+
+def _collectives(study: Study) -> Times:
+    return _summed([(call.name, call.total_s) for call in study.calls.table()])
+
+
+def _functions(study: Study) -> Times:
+    """By file name and not by path or line, which differ between checkouts."""
+    run, series = study.run, study.series
+    steps = sum(len(own.steady) if run.imported else int(own.steady.sum()) for own in series)
+    pairs = [
+        (
+            f.name + f" ({os.path.basename(f.file)})" * bool(f.file) + " in loaders" * f.loader,
+            f.self_s,
+        )
+        for f in hotspots.functions(run, series, _ALL)
+    ] or [(f.name, f.self_s) for f in runtimes.runtimes(run, _ALL, bool(series)).native]
+    return _summed(pairs, steps or len(study.ranks) or 1)
+
+
+def _changes(
+    first: Sequence[Study], second: Sequence[Study], times: Callable[[Study], Times]
+) -> list[Change]:
+    """What only one side measured at all has no change to show."""
+    before, after = (
+        _summed([p for s in side for p in times(s).items()], len(side)) for side in (first, second)
+    )
+    if not (before and after):
+        return []
+    names = before.keys() & after.keys() if times is _phases else before.keys() | after.keys()
+    pairs = ((name, before.get(name, 0.0), after.get(name, 0.0)) for name in sorted(names))
+    found = [Change(name, a, b, b - a) for name, a, b in pairs if a or b]
+    return sorted(found, key=lambda change: -abs(change.change_s))[:_LISTED]
+
+
+def _circumstances(study: Study) -> dict[str, str]:
+    run = study.run
+    first, processes = run.recorders[0], run.database.processes.values()
+    versions = {
+        name: ", ".join(sorted({getattr(p, name) for p in processes} - {None}))
+        for name in ("python", "torch")
+    }
+    facts = {"source": run.manifest.source, "command": shlex.join(run.manifest.command)}
+    facts |= {"ranks": str(len(study.ranks)), "nodes": str(len(run.database.nodes)), **versions}
+    facts |= {"--ops": str(run.manifest.options.get("ops") or "")}
+    facts |= {name: str(value) for name, value in first.machine.items() if value}
+    settings = {n: v for n, v in first.environment.items() if not n.startswith("SLURM_")}
+    return {name: value for name, value in (facts | settings).items() if value}
+
+
+def compare(first: Sequence[Study], second: Sequence[Study]) -> Compared:
+    studies = [*first, *second]
+    stepping = Counter(study.step_s is not None for study in studies)
+    if len(stepping) > 1:
+        has, lacks = (
+            next(s.run.path for s in studies if bool(s.step_s) == b) for b in (True, False)
+        )
+        raise RungaugeError(f"{has} has steps and {lacks} has none. Compare two runs of one job.")
+    before, after = _circumstances(first[0]), _circumstances(second[0])
+    return Compared(
+        [str(study.run.path) for study in first],
+        [str(study.run.path) for study in second],
+        [_comparison(first, second, bool(stepping[True]))],
+        *(
+            _changes(first, second, t)
+            for t in (_phases, _device, _operators, _kernels, _collectives, _functions)
+        ),
+        differences=[
+            Difference(name, before.get(name), after.get(name))
+            for name in before | after
+            if before.get(name) != after.get(name)
+        ],
+        warnings=[
+            f"{run.path} {f'ended with exit code {run.exit_code}' if run.exit_code else 'is incomplete'}."
+            for run in (study.run for study in studies)
+            if run.exit_code or not run.complete
+        ],
+    )  # type: ignore[misc]

@@ -1,0 +1,17 @@
+"""What limits a job, with the evidence, a change to make and what that would save."""
+
+from rungauge.analysis.findings import devices, hangs, loading, memory, pauses, ranks, threads
+from rungauge.analysis.findings.finding import Finding
+from rungauge.analysis.study import Study
+
+_CHECKS = (
+    *(loading.data_loading, ranks.straggler, ranks.communication, ranks.mpi),
+    *(devices.synchronization, devices.launch_bound, threads.threads),
+    *(pauses.garbage_collection, pauses.recompilation, pauses.checkpoint, memory.growth),
+)
+
+
+def findings(study: Study) -> list[Finding]:
+    """A hang comes first, and the rest by the time that they would save."""
+    found = [finding for check in _CHECKS for finding in check(study)]
+    return [*hangs.hangs(study), *sorted(found, key=lambda finding: -(finding.saving_s or 0))]

@@ -1,0 +1,62 @@
+"""A comparison, laid out for a terminal."""
+
+import shlex
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from rungauge import units
+from rungauge.analysis.compare import Change, Compared
+from rungauge.cli.layout import ROWS, duration, figures, label, print_all, section, short, table
+from rungauge.cli.output import plain
+from rungauge.reporting import wording
+
+_COLOURS = {"faster": "green", "slower": "red"}
+_NOTICEABLE = 0.005  # Of the step.
+
+
+def _changes(
+    title: str, note: str, changes: list[Change], whole_s: float
+) -> Iterator[RenderableType]:
+    if shown := [c for c in changes if abs(c.change_s) >= _NOTICEABLE * whole_s][: ROWS + 1]:
+        grid = table(*figures("A", "B", "change"), label(""))
+        for change in shown:
+            signed = Text(
+                units.format_change(change.change_s), "red" if change.change_s > 0 else "green"
+            )
+            grid.add_row(
+                duration(change.first_s), duration(change.second_s), signed, short(change.name)
+            )
+        yield section(title, note, grid)
+
+
+def _parts(found: Compared) -> Iterator[RenderableType]:
+    [overall] = found.comparisons
+    for letter, runs in (("A", found.first), ("B", found.second)):
+        yield Text.assemble(
+            (f"{letter}  ", "bold"), plain(runs[0]), f" and {len(runs) - 1} more" * (len(runs) > 1)
+        )
+    headline, detail = wording.comparison(found)
+    yield from (
+        "",
+        Text(headline, f"bold {_COLOURS.get(overall.verdict, '')}"),
+        Text(plain(detail)),
+    )
+    yield Text(overall.note, "dim")
+    each = "a step and rank" if overall.measure == "step" else "a rank"
+    for title, changes in wording.changes(found).items():
+        yield from _changes(title, each, changes, overall.first_s)
+    if found.differences:
+        grid = table(label(""), label("A"), label("B"))
+        for other in found.differences:
+            grid.add_row(other.name, *(plain(side or "–") for side in (other.first, other.second)))
+        yield section("Also different", "", grid)
+    yield from (Text.assemble(("Note  ", "yellow"), plain(warning)) for warning in found.warnings)
+    yield ""
+
+
+def show(found: Compared, screen: Console) -> None:
+    print_all(
+        screen, _parts(found), shlex.join(["rungauge", "report", found.first[0], found.second[0]])
+    )
