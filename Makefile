@@ -6,10 +6,11 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint test-gpu test-sycl pythons
+.PHONY: demo test lint test-gpu test-sycl tools
 
 demo: .venv/installed
 	$(BIN)/rungauge profile -- torchrun --standalone --nproc-per-node 2 examples/train_digits.py
+	$(BIN)/rungauge report --force -o rungauge-runs/demo.html
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 -m "not (alone or gpu or sycl)"
@@ -26,22 +27,29 @@ lint: .venv/installed
 test-gpu:
 	$(shell command -v $(PYTHON)) -m pytest -q -m gpu
 
-test-sycl: .venv/installed .pythons/sycl
+test-sycl: .venv/installed .tools/sycl
 	$(BIN)/pytest -q -m sycl
 
-# The other interpreters, and Apptainer, for the tests that otherwise skip.
-pythons: $(addprefix .pythons/,$(TARGETS) apptainer)
+# Other interpreters, a container runtime and readers of our exports, for tests that otherwise skip.
+tools: $(addprefix .tools/,$(TARGETS) apptainer hatchet speedscope)
 
-.pythons/3.%t:
+.tools/hatchet:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet llnl-hatchet
+
+.tools/speedscope:
+	npm install --silent --no-audit --no-fund --prefix $@ speedscope
+
+.tools/3.%t:
 	$(CONDA) $(CURDIR)/$@ python-freethreading=3.$*
 
-.pythons/3.%:
+.tools/3.%:
 	$(CONDA) $(CURDIR)/$@ python=3.$*
 
-.pythons/apptainer:
+.tools/apptainer:
 	$(CONDA) $(CURDIR)/$@ apptainer
 
-.pythons/sycl:
+.tools/sycl:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet dpctl dpnp intel-opencl-rt
 

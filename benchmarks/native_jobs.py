@@ -29,10 +29,11 @@ PERF = [
     "--quiet",
     "--output=perf.data",
     "--call-graph=dwarf",
-    "--freq=251",
+    "--freq=127",
     "--event=cpu-clock:u",
     "--",
 ]
+GRAINS = {"": 2048, ", with sweeps of 0.1 ms": 512}
 MPIRUN = ["mpirun.mpich", "-n", "2"]
 
 
@@ -49,11 +50,15 @@ def whole_program(label, job, count, target="2%", peer=("perf", PERF)):
 
 
 def openmp(count):
-    whole_program("OpenMP example", [build("gcc", EXAMPLES / "heat_openmp.c", "-fopenmp")], count)
+    for label, side in GRAINS.items():
+        job = [build("gcc", EXAMPLES / "heat_openmp.c", "-fopenmp", f"-DSIDE={side}")]
+        whole_program(f"OpenMP example{label}", job, count)
 
 
 def mpi(count):
-    whole_program("MPI example", [*MPIRUN, build("mpicc.mpich", EXAMPLES / "heat_mpi.c")], count)
+    for label, side in GRAINS.items():
+        job = [*MPIRUN, build("mpicc.mpich", EXAMPLES / "heat_mpi.c", f"-DSIDE={side}")]
+        whole_program(f"MPI example{label}", job, count)
 
 
 def opencl(count):

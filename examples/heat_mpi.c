@@ -4,7 +4,10 @@
 #include <mpi.h>
 #include <stdio.h>
 
-enum { ROWS = 258, SIDE = 512, SWEEPS = 8000 };
+#ifndef SIDE
+#define SIDE 2048
+#endif
+enum { ROWS = SIDE / 2 + 2, SWEEPS = 15000000000 / SIDE / SIDE };
 static double strips[2][ROWS][SIDE];
 
 static void exchange(double (*strip)[SIDE], int above, int below) {

@@ -3,7 +3,10 @@
 #include <omp.h>
 #include <stdio.h>
 
-enum { SIDE = 512, SWEEPS = 10000 };
+#ifndef SIDE
+#define SIDE 2048
+#endif
+enum { SWEEPS = 20000000000 / SIDE / SIDE };
 static double plates[2][SIDE][SIDE];
 
 static void sweep(double (*restrict to)[SIDE], double (*restrict from)[SIDE]) {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { BODIES = 1024, TICKS = 600 };
+enum { BODIES = 1024, TICKS = 5000 };
 
 static const char *source =
     "kernel void pull(global float4 *at, global float4 *speed) {"

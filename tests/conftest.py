@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import signal
 import subprocess
 
@@ -66,3 +67,37 @@ def start_profile(start, tmp_path):
         return start(words, **keywords)
 
     return start_profile
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with rig.chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    """Opens a report. A script's error, or any use of the network, fails the test."""
+    faults, pages = [], []
+
+    def page(path, ready="body[data-ready]", **options):
+        pages.append(opened := browser.new_page(viewport={"width": 1366, "height": 800}, **options))
+        opened.on("pageerror", faults.append)
+        opened.route(
+            re.compile("^https?:"), lambda route: (faults.append(route.request.url), route.abort())
+        )
+        opened.goto(path.resolve().as_uri())
+        opened.wait_for_selector(ready, state="attached")
+        return opened
+
+    yield page
+    for opened in pages:
+        opened.close()
+    assert not faults
+
+
+@pytest.fixture(scope="session")
+def recorded(tmp_path_factory, isolated):
+    """Two ranks with samples, operators and counters."""
+    folder = tmp_path_factory.mktemp("recorded")
+    return rig.record(folder, rig.torchrun("faults.py", "straggler"), "--rate", 100, cwd=folder)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -41,11 +42,11 @@ def need_root():
 
 
 def interpreter(version):
-    """From `make pythons`, or this one."""
-    path = ROOT / ".pythons" / version / "bin" / "python"
+    """From `make tools`, or this one."""
+    path = ROOT / ".tools" / version / "bin" / "python"
     if version == "{}.{}".format(*sys.version_info):
         return sys.executable
-    return path if path.exists() else pytest.skip(f"Python {version} is missing: make pythons")
+    return path if path.exists() else pytest.skip(f"Python {version} is missing: make tools")
 
 
 def command(*words, **options):
@@ -135,3 +136,12 @@ def nvidia_headers():
     """From NVIDIA's own wheels."""
     found = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/include"))
     return [f"-I{folder}" for folder in found] or pytest.skip("NVIDIA's headers are not installed")
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=offline)

@@ -125,17 +125,17 @@ def compare(first: Where, second: Where, *, progress: Progress = silent) -> Comp
     from rungauge.run import folder
 
     sides = [folder.runs_in(Path(side)) for side in (first, second)]
-    studies = []
+    studies: list[Study] = []
     for path in (*sides[0], *sides[1]):
         progress(f"Analysing {path}", len(studies) / sum(map(len, sides)))
         studies.append(Study(load(path)))
     return compare(studies[: len(sides[0])], studies[len(sides[0]) :])
 
 
-def _shareable(path: Where | None, redact: bool) -> Run:
+def _shareable(path: Where | None, redact: bool, name: str = "run") -> Run:
     from rungauge.reporting.redaction import Redacted
 
-    return Redacted(load(path)) if redact else load(path)
+    return Redacted(load(path), name) if redact else load(path)
 
 
 def report(
@@ -148,7 +148,7 @@ def report(
     """Writes one offline HTML page about the last of the runs, and returns its path."""
     from rungauge.reporting import page
 
-    opened = [_shareable(run, redact) for run in runs or [None]]
+    opened = [_shareable(run, redact, f"run{n}") for n, run in enumerate(runs or [None], 1)]
     return page.report(opened, None if output is None else Path(output), force, progress)
 
 

@@ -61,6 +61,10 @@ def format_seconds(value: float) -> str:
     return _three_digits(value, ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")))
 
 
+def format_count(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
 def format_change(seconds: float) -> str:
     return ("−" if seconds < 0 else "+") * bool(seconds) + format_seconds(abs(seconds))
 

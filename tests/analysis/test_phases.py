@@ -9,7 +9,7 @@ from rungauge.run.records import Phase
 def split(bounds, *spans):
     columns = np.array(spans, np.int64).reshape(-1, 3).T
     bounds = np.array(bounds)
-    return phases.split(bounds[:-1], bounds[1:], *columns)
+    return phases.split(bounds[:-1], bounds[1:], *columns).within(bounds[:-1], bounds[1:])
 
 
 def test_the_loss_is_forward_and_waiting_is_communication():

@@ -26,7 +26,7 @@ def test_a_plain_program(tmp_path):
         ("Memset", "cudaMemset", "solve", 1, 128, True),
         ("wait_and_add", "cudaLaunchKernel", "solve", 20, None, True),
     ]
-    assert job.summary.runtimes.device[0].total_s == pytest.approx(0.04, rel=0.03)
+    assert job.summary.kernels[0].total_s == pytest.approx(0.04, rel=0.03)
     last = "SELECT max(start_ns + duration_ns) FROM events WHERE name = ?"
     assert 0 <= job.value(last, "cudaStreamSynchronize") - job.value(last, "wait_and_add") < 200_000
 
@@ -86,3 +86,11 @@ def test_doctor():
         "checks"
     ]
     assert {check["name"] for check in checks if check["ok"]} >= {"CUDA", "GPU readings"}
+
+
+@pytest.mark.parametrize("fault", ["healthy", "data-loading", "launch-bound", "synchronization"])
+def test_findings(tmp_path, fault):
+    found = [
+        finding.id for finding in record(tmp_path, python("gpu_faults.py", fault)).summary.findings
+    ]
+    assert found[:1] == ([] if fault == "healthy" else [fault])

@@ -42,7 +42,7 @@ def test_pyopencl_sees_the_same_times(tmp_path, monkeypatch):
 
 @pytest.mark.sycl
 def test_sycl(tmp_path, monkeypatch):
-    home = rig.ROOT / ".pythons" / "sycl"
+    home = rig.ROOT / ".tools" / "sycl"
     monkeypatch.setenv("OCL_ICD_FILENAMES", str(home / "lib" / "libintelocl.so"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(home / "lib"), prepend=os.pathsep)
     program = python("with_sycl.py", interpreter=home / "bin" / "python")

@@ -77,7 +77,7 @@ def test_inside_bubblewrap(tmp_path):
 @pytest.mark.parametrize("isolation", [[], ["--containall"]])
 def test_around_apptainer(tmp_path, hidden_program, monkeypatch, isolation):
     monkeypatch.setenv("OMP_WAIT_POLICY", "active")
-    monkeypatch.setenv("PATH", str(rig.ROOT / ".pythons/apptainer/bin"), prepend=":")
+    monkeypatch.setenv("PATH", str(rig.ROOT / ".tools/apptainer/bin"), prepend=":")
     image = tmp_path / "image"
     for folder in ("usr", "etc", "proc", "sys", "dev", "tmp", "var/tmp", "root", "home"):
         (image / folder).mkdir(parents=True)

@@ -234,10 +234,12 @@ def compare(first: Sequence[Study], second: Sequence[Study]) -> Compared:
         [str(study.run.path) for study in first],
         [str(study.run.path) for study in second],
         [_comparison(first, second, bool(stepping[True]))],
-        *(
-            _changes(first, second, t)
-            for t in (_phases, _device, _operators, _kernels, _collectives, _functions)
-        ),
+        phases=_changes(first, second, _phases),
+        device=_changes(first, second, _device),
+        operators=_changes(first, second, _operators),
+        kernels=_changes(first, second, _kernels),
+        collectives=_changes(first, second, _collectives),
+        functions=_changes(first, second, _functions),
         differences=[
             Difference(name, before.get(name), after.get(name))
             for name in before | after
@@ -248,4 +250,4 @@ def compare(first: Sequence[Study], second: Sequence[Study]) -> Compared:
             for run in (study.run for study in studies)
             if run.exit_code or not run.complete
         ],
-    )  # type: ignore[misc]
+    )

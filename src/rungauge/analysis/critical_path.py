@@ -28,7 +28,7 @@ class Stretch(NamedTuple):
     start_ns: int
     end_ns: int
     what: str
-    activity: int = NULL
+    stream: int | None = None
 
 
 class Part(Struct):
@@ -91,10 +91,10 @@ class _Walk:
             self._sides[process] = _Side(self._parts[process], self._rows, self._starts[process])
         return self._sides[process]
 
-    def _add(self, side: _Side, start: int, end: int, what: str, activity: int = NULL) -> None:
+    def _add(self, side: _Side, start: int, end: int, what: str, stream: int | None = None) -> None:
         if end > (start := max(start, side.start_ns)):
             part = side.part
-            self.stretches.append(Stretch(part.process, part.rank, start, end, what, activity))
+            self.stretches.append(Stretch(part.process, part.rank, start, end, what, stream))
 
     def _latecomer(self, row: int) -> int:
         last = int(self._rows["last"][row])
@@ -113,11 +113,12 @@ class _Walk:
         start = int(work.starts[activity])
         what = "device compute" if work.is_kernel[activity] else "device memory"
         what = "communication" if work.communicates[activity] else what
-        self._add(side, start, int(work.ends[activity]), what, activity)
+        stream = int(work.streams[activity])
+        self._add(side, start, int(work.ends[activity]), what, stream)
         before = side.ended_by(start, activity)
         freed = min(int(work.ends[before]), start) if before != NULL else 0
         ready = min(int(work.returned[activity]), start)
-        self._add(side, max(freed, ready), start, "queue")
+        self._add(side, max(freed, ready), start, "queue", stream)
         return _Place(process, freed, before) if freed > ready else _Place(process, ready)
 
     def _from_host(self, side: _Side, time_ns: int) -> _Place:

@@ -192,7 +192,7 @@ def work(run: Run, process: int) -> Work | None:
         return tables.take(found, np.argsort(found["start_ns"], kind="stable"))
 
     activities = rows(
-        f"kind, e.name, device * 65536 + stream AS stream, kind = {Kind.KERNEL:d} AND e.{matching(COMMUNICATING)} AS communicates",
+        f"kind, e.name, stream, kind = {Kind.KERNEL:d} AND e.{matching(COMMUNICATING)} AS communicates",
         "stored_device e",
         f"kind <> {Kind.RUNTIME:d}",
     )

@@ -107,7 +107,7 @@ def _native(run: Run, limit: int, in_steps: bool) -> list[NativeFunction]:
         )
         SELECT name, file, arg_max_null(line, cpu) AS line, sum(cpu) / 1e9 AS self_s,
                sum(cpu) / (SELECT sum(cpu) FROM lines) AS share, any_value(counts) AS counts
-        FROM lines LEFT JOIN counted USING (name, file) WHERE library IS NOT NULL
+        FROM lines LEFT JOIN counted USING (name, file) WHERE library <> ''
         GROUP BY name, file ORDER BY self_s DESC, name LIMIT ?
         """,
         [limit],

@@ -28,16 +28,21 @@ def _path(run: Run) -> Path | None:
     return run.shares[0].folder / _FILE if settled and not run.missing_tasks else None
 
 
-def summary(run: Run, keep: bool = False) -> Summary:
+def summary(source: Run | Study, keep: bool = False) -> Summary:
     """Only a run's maker may `keep` it: readers change nothing."""
+    run = source.run if isinstance(source, Study) else source
+
+    def fresh() -> Summary:
+        return summarize(source if isinstance(source, Study) else Study(run))
+
     if (path := _path(run)) is None:
-        return summarize(Study(run))
+        return fresh()
     fingerprint = _fingerprint(run)
     with suppress(OSError, ValueError):
         known, found = msgspec.json.decode(path.read_bytes(), type=tuple[str, Summary])
         if known == fingerprint:
             return msgspec.structs.replace(found, run=str(run.path))
-    found = summarize(Study(run))
+    found = fresh()
     with suppress(OSError):
         if keep:
             folder.write_json(path, (fingerprint, msgspec.structs.replace(found, run="")))

@@ -60,7 +60,7 @@ class Tracks:
     def self_ns(self) -> Column:
         lengths, parent = self.events["end_ns"] - self.events["start_ns"], self.events["parent"]
         inside = np.bincount(parent[parent >= 0], lengths[parent >= 0], len(parent))
-        return lengths - inside.astype(np.int64)
+        return np.asarray(lengths - inside.astype(np.int64))
 
 
 def levels(depths: Column) -> list[Column]:

@@ -109,7 +109,7 @@ def sampled(run: Run, lines: bool) -> list[Profile]:
         ("native", "native", "Native code, CPU time", samples("_native", "cpu_ns")),
         ("timers", "timers", "Timers", timers),
     )
-    found = (_from_stacks(run, *source, lines) for table, *source in sources if run.holds(table))
+    found = (_from_stacks(run, *source[1:], lines) for source in sources if run.holds(source[0]))
     return [profile for profile in found if profile]
 
 

@@ -23,9 +23,7 @@ def size(amount: float | None) -> str:
 
 
 def count(number: float | None) -> str:
-    if number is None:
-        return UNMEASURED
-    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+    return UNMEASURED if number is None else units.format_count(number)
 
 
 def table(*columns: Column) -> Table:

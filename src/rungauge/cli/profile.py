@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rungauge.profiling.recording import Recording
 
 _OTHER_TASKS_S = 5.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -72,6 +73,7 @@ def profile(command: tuple[str, ...], quiet: bool, as_json: bool, **options: Any
     for number in FORWARDED:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+    _tread_lightly()
     recording = api.profile(command, **options)
     signal.signal(signal.SIGINT, lambda *_: _exit_like(recording.returncode))
     with suppress(OSError):  # Nobody may be reading any more.
@@ -80,6 +82,17 @@ def profile(command: tuple[str, ...], quiet: bool, as_json: bool, **options: Any
         if recording.leads and (as_json or (sys.stderr and not quiet)):
             _show(recording, as_json)
     _exit_like(recording.returncode)
+
+
+def _tread_lightly() -> None:
+    """This process is ours alone, and shares its CPUs with the job. Neither setting reaches that."""
+    import ctypes
+
+    os.putenv("OPENBLAS_NUM_THREADS", "1")  # Its threads spin as NumPy loads.
+    # Keeps freed arrays for the next second's, since faulting pages in costs more than using them.
+    with suppress(AttributeError):
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 32 << 20)
 
 
 def _show(recording: "Recording", as_json: bool) -> None:

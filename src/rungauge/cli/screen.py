@@ -95,11 +95,11 @@ def _operators(summary: Summary) -> Iterator[RenderableType]:
         grid = table(*figures("time", "calls"), label("kernel or transfer"), label("from"))
         for kernel in summary.kernels[:ROWS]:
             moved = f" of {size(kernel.bytes)}" if kernel.bytes else ""
-            name, operator = (
+            name, owner = (
                 short(short_name(kernel.name)) + moved,
                 Text(short(kernel.operator or ""), "dim"),
             )
-            grid.add_row(duration(kernel.total_s), count(kernel.calls), name, operator)
+            grid.add_row(duration(kernel.total_s), count(kernel.calls), name, owner)
         yield section("Kernels", "a step" if summary.kernels_per_step else "a rank", grid)
     if summary.collectives:
         grid = table(*figures("transfer", "waiting", "calls", "size", "rate"), label("collective"))

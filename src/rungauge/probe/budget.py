@@ -17,6 +17,7 @@ LARGEST_SHARE = 0.2
 
 FIRST_WINDOW = 50_000
 WINDOW = 10_000
+LOADER_THRIFT = 20
 FOREVER = 1 << 60
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -44,6 +45,10 @@ class Budget:
         self.without_steps()
         if self._library.control.state == wire.RECORDING:
             self._switch(OPERATORS, first_window)
+
+    def as_loader(self) -> None:
+        """A rank has many workers, and they share its CPUs."""
+        self._meter.rest = int(LOADER_THRIFT * WINDOW * OPERATOR_NS / self._budget)
 
     def without_steps(self) -> None:
         self._per_step, self._step_ns, self._has_shapes = 0, 0.0, False

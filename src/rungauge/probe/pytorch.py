@@ -105,6 +105,7 @@ class Attachment:
         def fetcher_made(args: Any, *_: object) -> None:
             if data.get_worker_info() is not None:
                 self._steps.ignore()
+                self._budget.as_loader()
                 library.note(loader=True)
                 library.replace(type(args[0]), "fetch", "DataLoader fetch", wire.DATA)
 

@@ -19,7 +19,7 @@ class Pace:
         self._allowance = host.cpu_allowance()
         self.has_spare_cpu = True
         self._cost_s = 0.0
-        self._cpu_s = time.thread_time()
+        self._cpu_s = 0.0  # Of the thread that samples, which has not started yet.
         self._idle = time.monotonic(), host.idle_seconds()
         self._random = random.Random()
 

@@ -29,7 +29,7 @@ from rungauge.run.writer import Writer
 _FLUSH_NS = 10**9
 _POLL_S = 0.1
 _HURRIED_POLL_S = 0.01
-_RESTING_S = 0.05
+_RESTING_S = 0.1
 
 
 class Recorder:
@@ -138,7 +138,7 @@ class Recorder:
             with self._ledger.lock:
                 self._watcher.tick()
             interval = self._pace.next_interval()
-            due = max(due + (interval if self._watcher.recording else _RESTING_S), time.monotonic())
+            due = max(due + (interval if self._watcher.sampling else _RESTING_S), time.monotonic())
             self._stop.wait(due - time.monotonic())
 
     def warn(self, message: str) -> None:

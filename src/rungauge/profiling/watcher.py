@@ -77,6 +77,13 @@ class Watcher:
     def idle(self) -> bool:
         return not self._watched
 
+    @property
+    def sampling(self) -> bool:
+        """Whether there is a Python to sample, or a young process that may be about to be one."""
+        young_from = time.monotonic_ns() - _COUNTERS_NS
+        watched = list(self._watched.values())
+        return self.recording and any(p.sampler or p.found_ns > young_from for p in watched)
+
     def pid_of(self, key: int) -> int:
         """Or 0. Needs no lock."""
         return next((p.pid for p in list(self._watched.values()) if p.key == key), 0)

@@ -14,7 +14,7 @@ _INSTALLED = re.compile(r"^.*(?=/(?:site|dist)-packages/)|^.*(?=/lib(?:64)?/pyth
 _HOME = re.compile(
     r"(?i)[/\\](?:homes?\d*|users?|u\d?|scratch|torchinductor)[/\\_](?:\w[/\\])?([\w.-]+)"
 )
-_WHOLE_PATH = re.compile(r"((?:read|write|open|sync|fsync) )?((?:/|~|\.\.?/|[A-Za-z]:\\).*)", re.S)
+_WHOLE_PATH = re.compile(r"((?:read|write|open|sync|close) )?((?:/|~|\.\.?/|[A-Za-z]:\\).*)", re.S)
 _PATH_WITHIN = re.compile(
     r"""(?<![\w>)\]/*])(?:[a-z0-9]+:/|~[\w.-]*|\.\.?|[A-Za-z]:)?[/\\](?:[^\s/\\"'<>(),;]+[/\\])+"""
     r"|(?<![\w/.-])(?!torch/)(?:[\w.-]+/)+(?=[\w.-]+\.[A-Za-z]\w{0,10}\b)"
@@ -23,7 +23,9 @@ _ADDRESS = re.compile(r"[\w.+-]+@[\w.-]+\.\w+|(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(
 
 
 def without_folders(text: str) -> str:
-    if (installed := _INSTALLED.search(text)) and not text.startswith(("read ", "write ")):
+    if (installed := _INSTALLED.search(text)) and not text.startswith(
+        ("read ", "write ", "open ", "close ")
+    ):
         return text[installed.end() :]
     if whole := _WHOLE_PATH.fullmatch(text):
         return (whole[1] or "") + re.split(r"[/\\]", whole[2].rstrip("/\\"))[-1]
@@ -33,7 +35,7 @@ def without_folders(text: str) -> str:
 class Redacted(Run):
     """Every analysis reads its texts from here, so none can show what is removed."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, name: str) -> None:
         super().__init__(run.path, run.inspect)
         original = run.manifest
         texts = dict(run.rows("SELECT id, text FROM _name")[1])
@@ -65,7 +67,7 @@ class Redacted(Run):
         # Arguments and the names of imported files can hold anything, so they all go.
         command = self.text(secrets.program_name(original.command)).split()
         self.manifest = msgspec.structs.replace(original, command=command, files=[], user="")
-        self.path = Path("run")
+        self.path = Path(name)
 
     def text(self, text: str) -> str:
         plain = _ADDRESS.sub("[address]", without_folders(text))

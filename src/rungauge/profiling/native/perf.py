@@ -48,7 +48,7 @@ _ATTRIBUTES = struct.Struct("<IIQQQQQII3QQIi16x")
 # The system call's number, and the registers to copy.
 _MACHINES = {"x86_64": (298, 0xFF01FF), "aarch64": (241, (1 << 33) - 1)}
 
-RATE = 251  # Of a busy thread, on up to `_FULL_RATE_CPUS`.
+RATE = 127  # Of a busy thread, on up to `_FULL_RATE_CPUS`.
 _FULL_RATE_CPUS = 8
 _MOST_FILES = 20_000
 

@@ -19,6 +19,7 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import NamedTuple
 
+from rungauge.probe import library
 from rungauge.profiling.ledger import Ledger
 from rungauge.profiling.native import perf
 from rungauge.profiling.native.spaces import Files, Place, Space
@@ -30,6 +31,7 @@ from rungauge.profiling.watcher import Watcher
 _FRESH_NS = 250_000
 _PATIENCE = 50  # Samples, after which one is kept without its Python stack.
 _NAMING_NS = 10 * 10**9  # Loading symbols waits for an idle CPU, but no longer than this.
+_PROBE = os.path.basename(library.PATH)  # Its wrappers are no part of the job's call paths.
 _MOST_SPOTS = 20_000
 _CUT_OFF = "(rest of the stack)"
 _COUNTED = struct.Struct("<8xQQIIQ")
@@ -66,7 +68,7 @@ class NativeSampler:
         self._spaces: dict[int, Space] = {}  # Each thread's spots hold until it calls exec.
         self._running: dict[str, int] = {}
         self._sample_s = 1e-4
-        self._named_ns = time.monotonic_ns()
+        self._named_ns = time.monotonic_ns() + 10**9  # By then the load is known.
         self._saw_python = False
 
     def coverage(self) -> dict[str, str]:
@@ -192,6 +194,7 @@ class NativeSampler:
         filled = ring.word(at + _STACK_AT + 8 + room) if room else 0
         stack = memoryview(ring.read(at + _STACK_AT + 8, filled & -8)).cast("Q")
         places, whole = unwind(task.space, registers, stack, stop)
+        places[1:] = [place for place in places[1:] if not place[0].binary.path.endswith(_PROBE)]
         if whole and not python:
             callers = ()
         elif not whole and callers:

@@ -1,6 +1,6 @@
 """Perfetto's own trace format. Field numbers are those of its `perfetto_trace.proto`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -29,11 +29,11 @@ def _descriptor(uuid: int, *fields: bytes) -> bytes:
 
 
 def _texts(found: tracks.Tracks) -> bytes:
-    def interned(number: int, texts: list[str], used: Iterator[int] | range) -> list[bytes]:
+    def interned(number: int, texts: list[str], used: Iterable[int]) -> list[bytes]:
         return [field(number, field(1, n + 1), field(2, texts[n])) for n in used if n != NULL]
 
-    def among(*columns: str) -> Iterator[int]:
-        return iter(np.unique([found.events[column] for column in columns]).tolist())
+    def among(*columns: str) -> list[int]:
+        return list(map(int, np.unique([found.events[column] for column in columns])))
 
     kinds = [kind.name.lower() for kind in Kind]
     data = [

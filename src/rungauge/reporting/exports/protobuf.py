@@ -33,7 +33,7 @@ class Rows(NamedTuple):
         return Rows(self.letters, self.kept & present[:, None])
 
     def __bytes__(self) -> bytes:
-        return self.letters[self.kept].tobytes()
+        return bytes(self.letters[self.kept])
 
 
 def _whole(letters: np.ndarray) -> Rows:

@@ -32,8 +32,8 @@ def _profiles(
     for profile in trees.sampled(run, lines=False):
         paths = [[frame + len(frames) for frame in path] for path in profile.tree.paths()]
         frames += profile.tree.frames
-        rows = tables.take(profile.rows, np.lexsort((profile.rows["tid"], profile.rows["process"])))
-        by_process = tables.split(rows, "process")
+        order = np.lexsort((profile.rows["tid"], profile.rows["process"]))
+        by_process = tables.split(tables.take(profile.rows, order), "process")
         for process in filter(by_process.__contains__, names):
             threads = tables.split(by_process[process], "tid")
             for tid, own in threads.items():

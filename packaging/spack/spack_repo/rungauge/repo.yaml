@@ -1,0 +1,3 @@
+repo:
+  namespace: rungauge
+  api: v2.0
