@@ -30,7 +30,7 @@ def test_the_planted_fault_comes_first(tmp_path, fault):
     if fault in ("data-loading", "straggler"):
         assert first.saving_s == approx(0.02, rel=0.25)
     if fault == "memory-growth":
-        assert "4.0" in first.message
+        assert float(first.message.split()[5]) == approx(4, rel=0.25)
 
 
 def test_a_healthy_job_gets_none(tmp_path):

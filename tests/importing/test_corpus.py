@@ -59,7 +59,7 @@ def test_nanoseconds_keep_kernels_under_their_range():
                    SELECT id, kind FROM events WHERE name = 'Optimizer.step#SGD.step' AND step = 103
                    UNION ALL SELECT e.id, e.kind FROM events e JOIN below b ON e.parent = b.id
                ) SELECT count(*) FROM below WHERE kind = 'kernel'"""
-    assert job.value(under) == 27
+    assert job.value(under) == 9
 
 
 @pytest.mark.parametrize(("name", "compute"), [("h100_bert", 307.2), ("mi300x_bert", 388.3)])

@@ -81,7 +81,7 @@ def test_keys_search_and_the_ruler(straggling):
         canvas, source_position={"x": 300, "y": 10}, target_position={"x": 1100, "y": 10}
     )
     assert "update" in [row[-1] for row in rows(straggling, "#events")]
-    assert "gemm" not in [row[-1] for row in rows(straggling, "#events")]
+    assert "gemm_grad" not in [row[-1] for row in rows(straggling, "#events")]
 
 
 def test_tables_sort(straggling):

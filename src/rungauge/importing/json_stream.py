@@ -27,11 +27,10 @@ def decode(text: bytes, kind: type[T]) -> T:
     """Kineto writes `inf`, and names with control characters or bytes that are not UTF-8."""
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
         return msgspec.json.decode(text, type=kind, strict=False)
-    loose = json.loads(_NOT_A_NUMBER.sub(": null", text.decode(errors="replace")), strict=False)
+    repaired = _NOT_A_NUMBER.sub(": null", text.decode(errors="replace"))
+    loose = json.loads(repaired, strict=False, parse_constant=lambda _: None)
     clean = json.dumps(loose, ensure_ascii=False).encode(errors="replace")
-    return msgspec.json.decode(
-        re.sub(rb"(?<= )(NaN|-?Infinity)\b", b"null", clean), type=kind, strict=False
-    )
+    return msgspec.json.decode(clean, type=kind, strict=False)
 
 
 def _scan(data: bytes) -> tuple[int, int | None]:

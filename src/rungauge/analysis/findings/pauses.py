@@ -11,6 +11,7 @@ from rungauge.analysis.stalls import CAUSES
 from rungauge.analysis.study import Study
 from rungauge.units import counted, format_seconds
 
+_IMPORTING_S = 1.0  # Large libraries make this much garbage collection as they load.
 _USUAL_COMPILATIONS = 2  # After the first step: once for dynamic shapes, and once to spare.
 
 
@@ -69,7 +70,8 @@ def _lost(study: Study, cause: str, warm_up: bool = False) -> _Lost | None:
         )
     # Ranks that wait for each other all stop when one does.
     lost = np.max(list(by_process.values()), axis=0)
-    if not len(lost) or lost.mean() < WORTH_REMOVING * whole_s:
+    floor_s = 0 if study.series else _IMPORTING_S
+    if not len(lost) or lost.mean() < max(WORTH_REMOVING * whole_s, floor_s):
         return None
     worst = max(by_process, key=lambda process: by_process[process].sum())
     alone = len(study.ranks) > 1 and by_process[worst].sum() > 0.9 * np.sum(

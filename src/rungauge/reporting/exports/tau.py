@@ -43,7 +43,7 @@ def _lines(rows: list[tuple[tuple[str, ...], int, int]]) -> list[str]:
     ):
         group = "MPI" if key[-1].startswith("MPI_") else "TAU_DEFAULT"
         found.append(
-            f'"{" => ".join(key)}" {max(calls, 1)} {children} {self_ns / 1000:.3f} {total_ns / 1000:.3f} 0 '
+            f'"{" => ".join(key)}" {max(calls, 1)} {children} {self_ns / 1000:.0f} {total_ns / 1000:.0f} 0 '
             f'GROUP="{"TAU_CALLPATH|" * (len(key) > 1)}{group}" '
         )
     return found
