@@ -35,7 +35,7 @@ tools: $(addprefix .tools/,$(TARGETS) apptainer hatchet speedscope)
 
 .tools/hatchet:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet llnl-hatchet
+	$@/bin/pip install --quiet 'llnl-hatchet<2026' 'pandas<3'
 
 .tools/speedscope:
 	npm install --silent --no-audit --no-fund --prefix $@ speedscope

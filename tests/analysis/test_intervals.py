@@ -13,13 +13,16 @@ def columns(spans):
     return np.array(spans, np.int64).reshape(-1, 2).T
 
 
-@given(SPANS, st.lists(st.integers(-5, 90), min_size=2, unique=True).map(sorted))
-def test_a_cover_is_its_set_of_moments(spans, edges):
+@given(SPANS, SPANS, st.lists(st.integers(-5, 90), min_size=2, unique=True).map(sorted))
+def test_a_cover_is_its_set_of_moments(spans, others, edges):
     cover, moments = Cover(*columns(spans)), {t for span in spans for t in range(*span)}
     windows = list(zip(edges[::2], edges[1::2], strict=False))
     inside = [len(moments.intersection(range(*window))) for window in windows]
     assert cover.within(*columns(windows)).tolist() == inside
     assert set(np.flatnonzero(cover.holds(np.arange(90)))) == moments
+    own = moments - {t for span in others for t in range(*span)}
+    left = cover.without(Cover(*columns(others)), *columns(windows))
+    assert left.tolist() == [len(own.intersection(range(*window))) for window in windows]
     free = {(w, t) for w, window in enumerate(windows) for t in range(*window) if t not in moments}
     gaps = zip(*cover.gaps(*columns(windows)), strict=True)
     assert {(w, t) for w, start, end in gaps for t in range(start, end)} == free

@@ -8,7 +8,8 @@ import traces
 from pytest import approx
 from traces import Kineto, imported
 
-from rungauge.importing import storing
+from rungauge import RungaugeError
+from rungauge.importing import pieces, storing
 
 EVERYTHING = "SELECT * EXCLUDE (process) FROM events ORDER BY id"
 
@@ -100,9 +101,9 @@ def test_batches_do_not_show(monkeypatch):
     trace.range("epoch", 0, 10**6)
     whole = imported(path := trace.save())
     monkeypatch.setattr(storing, "BATCH", 7)
-    pieces = imported(path, output="pieces")
-    assert pieces.rows(EVERYTHING) == whole.rows(EVERYTHING)
-    assert pieces.summary.ranks == whole.summary.ranks
+    batched = imported(path, output="batched")
+    assert batched.rows(EVERYTHING) == whole.rows(EVERYTHING)
+    assert batched.summary.ranks == whole.summary.ranks
 
 
 def test_steps_are_found_without_the_profilers_marks():
@@ -195,3 +196,13 @@ def test_a_failed_import_keeps_the_run_that_it_was_to_replace():
     assert rig.Recorded("run").summary == before
     done = rig.command("import", "traces/rank0.json", "-o", "run", "--force", "--json")
     assert len(json.loads(done.stdout)["ranks"]) == 1
+
+
+def test_workers_give_the_same_run_and_the_same_errors(monkeypatch):
+    alone = imported(folder := traces.ranks(lates=(0, 900, 0), transfer=200))
+    monkeypatch.setattr(pieces, "_worker_count", lambda files: 2)
+    assert imported(folder, output="shared").rows(EVERYTHING) == alone.rows(EVERYTHING)
+    (folder / "rank1.json").write_text('{"traceEvents": [{"ph": "X"} {"ph": "X"}]}')
+    with pytest.raises(RungaugeError, match=r"rank1\.json: its JSON is damaged"):
+        imported(folder, output="failed")
+    assert not Path("failed").exists()

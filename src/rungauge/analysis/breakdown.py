@@ -31,10 +31,16 @@ class Split:
 
 class Breakdown:
     def __init__(
-        self, run: Run, process: int, series: Series | None, spans: Columns, facts: dict[str, int]
+        self,
+        run: Run,
+        series: Series | None,
+        work: device.Work | None,
+        spans: Columns,
+        facts: dict[str, int],
     ) -> None:
+        process = facts["process"]
         self.process, self.series, self.rank = process, series, facts["rank"]
-        self.work = device.work(run, process) if facts["has_device"] else None
+        self.work = work
         self.traced = np.zeros(len(series.numbers) if series else 0, bool)
         if series and self.work:
             self.traced, *self._windows = self.work.windows(series, facts["thinned_ns"])
@@ -83,7 +89,7 @@ class Breakdown:
             mask = own.timed & (own.steps["has_phases"] == 1)
             return Split(mask, self.on_host[mask])
         mask = own.timed if self.traced.all() else own.best_of(self.traced)
-        account, _, _ = self._account(mask)
+        account = self._account(mask)
         busy, idle = account.busy / 1e9, account.idle / 1e9
         # Tracing slows the host and not the device, so untraced steps differ in their idle time.
         step_s, idle_s = own.durations[own.timed].mean() / 1e9, idle.sum(axis=1).mean()
@@ -94,7 +100,7 @@ class Breakdown:
         """Seconds by phase: with the device's time if all steps have it, and else the host's."""
         if not (self.work and self.traced.all()):
             return self.on_host
-        account, _, _ = self._account(self.traced)
+        account = self._account(self.traced)
         return (account.busy + account.idle) / 1e9
 
     def window(self, index: int) -> tuple[int, int]:
@@ -104,21 +110,19 @@ class Breakdown:
         )
         return int(starts[index]), int(ends[index])
 
-    def _account(self, mask: Mask | None) -> tuple[device.Account, Column, Column]:
+    def _account(self, mask: Mask) -> device.Account:
         assert self.work
-        starts, ends = self.work.busy.starts[:1], self.work.busy.ends[-1:]
-        if mask is not None:
-            starts, ends = (edges[mask] for edges in self._windows)
-        return self.work.account(self.host, starts, ends), starts, ends
+        return self.work.account(self.host, self._windows[0][mask], self._windows[1][mask])
 
     @cached_property
     def device_totals(self) -> Column | None:
         """From its first activity to its last, or over the traced steps where only some are."""
         if self.work is None or not len(self.work.busy):
             return None
-        sampled = self.series and self.traced.any() and not self.traced.all()
-        mask = self.series.best_of(self.traced) if self.series and sampled else None
-        return self.work.totals(*self._account(mask))
+        starts, ends = self.work.busy.starts[:1], self.work.busy.ends[-1:]
+        if self.series and self.traced.any() and not self.traced.all():
+            starts, ends = (edges[self.split.mask] for edges in self._windows)
+        return self.work.totals(self.host, starts, ends)
 
 
 def breakdowns(run: Run, all_series: list[Series]) -> list[Breakdown]:
@@ -142,7 +146,6 @@ def breakdowns(run: Run, all_series: list[Series]) -> list[Breakdown]:
                 JOIN _name ON id = name GROUP BY process
             )
             SELECT process, rank, queued AS queues_collectives, queued IS NOT NULL AS has_collectives,
-                   process IN (SELECT process FROM stored_device) AS has_device,
                    process IN (SELECT process FROM stored_phases WHERE phase = {Phase.BACKWARD:d})
                        AS has_operators,
                    if(device_from_ns > 0, device_from_ns + offset_ns, -1) AS thinned_ns
@@ -150,10 +153,11 @@ def breakdowns(run: Run, all_series: list[Series]) -> list[Breakdown]:
             WHERE rank IS NOT NULL ORDER BY rank, process""",
         [f"^({'|'.join(DEVICE_BACKENDS)})"],
     )
+    works = device.works(run)
     stepping = {own.process: own for own in all_series}
     none = tables.from_rows(("tid", "phase", "start_ns", "end_ns"), [])
     return [
-        Breakdown(run, process, stepping.get(process), spans.get(process, none), row)
+        Breakdown(run, stepping.get(process), works.get(process), spans.get(process, none), row)
         for row in rows
-        if (process := row["process"]) in stepping or row["has_device"]
+        if (process := row["process"]) in stepping or process in works
     ]

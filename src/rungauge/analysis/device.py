@@ -61,13 +61,16 @@ class Account:
 
 
 class Work:
-    """`activities` are in order of their starts, and `calls` too."""
+    """`activities` and `calls` are in order of their starts.
+
+    `matches` marks the kernels that communicate, and the calls that may wait for the device.
+    """
 
     def __init__(self, activities: Columns, calls: Columns) -> None:
         self.starts, self.ends = activities["start_ns"], activities["end_ns"]
         self.names, self.streams = activities["name"], activities["stream"]
         self.is_kernel = activities["kind"] == Kind.KERNEL
-        self.communicates: Mask = activities["communicates"] == 1
+        self.communicates: Mask = self.is_kernel & (activities["matches"] == 1)
         # A runtime call and the driver call inside it share a correlation; the outer one is first.
         known, firsts = np.unique(calls["correlation"], return_index=True)
         at = np.searchsorted(known, activities["correlation"])
@@ -82,7 +85,7 @@ class Work:
             call[self.linked], (self.ends - self.starts)[self.linked], len(calls["tid"])
         )
         blocked = calls["end_ns"] - calls["start_ns"] - own.astype(np.int64)
-        waits = np.flatnonzero((calls["blocks"] == 1) & (blocked > _BLOCKED_NS))
+        waits = np.flatnonzero((calls["matches"] == 1) & (blocked > _BLOCKED_NS))
         waits = waits[np.argsort(calls["end_ns"][waits])]
         self.waits = tables.take(calls | {"blocked_ns": blocked}, waits)
 
@@ -123,35 +126,33 @@ class Work:
         busy = Labelled(begins, finishes, host.at(causes) + 1, len(phases.NAMES) + 1)
         by_phase = busy.within(starts, ends)[:, 1:]
         by_phase[:, Phase.COMMUNICATION] += self.busy.within(starts, ends) - by_phase.sum(axis=1)
-        window, gap_starts, gap_ends = self.busy.gaps(starts, ends)
-        lengths = host.within(gap_starts, gap_ends)
+        idle = np.zeros_like(by_phase)
+        for label, cover in enumerate(host.covers, 1):
+            idle[:, label] = cover.without(self.busy, starts, ends)
+        idle[:, phases.OTHER] = ends - starts - by_phase.sum(axis=1) - idle[:, 1:].sum(axis=1)
+        return Account(by_phase, idle, self._reasons(host, starts, ends))
 
-        def summed(columns: Column) -> Column:
-            sums = [np.bincount(window, column, len(starts)) for column in columns.T]
-            return np.stack(sums, axis=1).astype(np.int64)
-
-        return Account(
-            by_phase, summed(lengths), summed(self._reasons(gap_starts, gap_ends, lengths))
-        )
-
-    def _reasons(self, starts: Column, ends: Column, by_phase: Column) -> Column:
+    def _reasons(self, host: Labelled, window_starts: Column, window_ends: Column) -> Column:
+        window, starts, ends = self.busy.gaps(window_starts, window_ends)
         following = np.minimum(np.searchsorted(self.starts, ends), len(self.starts) - 1)
         launched = np.where(self.linked, self.returned, self.starts)[following]
         queued = (launched <= starts) & (self.starts[following] >= ends)
         data, waiting = (
-            by_phase[:, phase] * ~queued for phase in (Phase.DATA, Phase.COMMUNICATION)
+            host.covers[phase - 1].within(starts, ends) * ~queued
+            for phase in (Phase.DATA, Phase.COMMUNICATION)
         )
         late = (ends - starts - data - waiting) * ~queued
-        # Without a wait the host would be ahead by its length, which hides that much of what follows.
+        # Without a wait the host would be ahead by its length, and hide that much of what follows.
         wait = np.searchsorted(self.waits["end_ns"], ends, "right")
         after = np.bincount(wait, late, len(self.waits["end_ns"]) + 1)
         share = np.minimum(np.append(0, self.waits["blocked_ns"]) / np.maximum(after, 1), 1)
         hidden = (late * share[wait]).astype(np.int64)
-        short = late < _LAUNCH_GAP_NS
-        columns = data, waiting, hidden, (late - hidden) * short, (late - hidden) * ~short
-        return np.stack((*columns, (ends - starts) * queued), axis=1)
+        short, rest = late < _LAUNCH_GAP_NS, late - hidden
+        columns = data, waiting, hidden, rest * short, rest * ~short, (ends - starts) * queued
+        sums = [np.bincount(window, column, len(window_starts)) for column in columns]
+        return np.stack(sums, axis=1).astype(np.int64)
 
-    def totals(self, account: Account, starts: Column, ends: Column) -> Column:
+    def totals(self, host: Labelled, starts: Column, ends: Column) -> Column:
         """Nanoseconds of compute, communication, overlap, memory, each of REASONS, and in all."""
         computing, talking, either, busy = (
             cover.within(starts, ends).sum()
@@ -161,7 +162,9 @@ class Work:
             )
         )
         shares = computing, talking, computing + talking - either, busy - either
-        return np.array([*shares, *account.reasons.sum(axis=0), (ends - starts).sum()])
+        return np.array(
+            [*shares, *self._reasons(host, starts, ends).sum(axis=0), (ends - starts).sum()]
+        )
 
 
 def described(totals: Column) -> Device:
@@ -176,30 +179,26 @@ def short_name(kernel: str) -> str:
     return re.sub(r"(?<=\w)\(.*", "", re.sub(r"<.*", "<…>", name, flags=re.S), flags=re.S)
 
 
-def work(run: Run, process: int) -> Work | None:
-    def matching(pattern: str) -> str:
-        return (
-            f"name IN (SELECT id FROM _name WHERE regexp_matches(text, {tables.literal(pattern)}))"
-        )
+def works(run: Run) -> dict[int, Work]:
+    """By process."""
 
-    def rows(fields: str, sources: str, where: str) -> Columns:
+    def rows(source: str, fields: str, pattern: str, where: str) -> dict[int, Columns]:
         found = run.columns(
-            f"""SELECT start_ns + offset_ns AS start_ns, start_ns + offset_ns + duration_ns AS end_ns,
-                       correlation, {fields}
-                FROM {sources} JOIN _process USING (process)
-                WHERE process = {process} AND duration_ns IS NOT NULL AND {where}"""
+            f"""SELECT process, start_ns + offset_ns AS start_ns, correlation, {fields},
+                       start_ns + offset_ns + duration_ns AS end_ns,
+                       e.name IN (SELECT id FROM _name WHERE regexp_matches(text, ?)) AS matches
+                FROM {source} e JOIN _process USING (process)
+                WHERE duration_ns IS NOT NULL AND kind {where} {Kind.RUNTIME:d}""",
+            [pattern],
         )
-        return tables.take(found, np.argsort(found["start_ns"], kind="stable"))
+        order = np.lexsort((found["start_ns"], found["process"]))
+        for name, column in found.items():
+            found[name] = column[order]
+        return tables.split(found, "process")
 
-    activities = rows(
-        f"kind, e.name, stream, kind = {Kind.KERNEL:d} AND e.{matching(COMMUNICATING)} AS communicates",
-        "stored_device e",
-        f"kind <> {Kind.RUNTIME:d}",
-    )
-    if not tables.row_count(activities):
-        return None
-    sources = "(FROM stored_device UNION ALL BY NAME FROM stored_spans) e"
-    return Work(
-        activities,
-        rows(f"tid, e.{matching(BLOCKING)} AS blocks", sources, f"kind = {Kind.RUNTIME:d}"),
-    )
+    if not run.holds("device"):
+        return {}
+    calls = rows("(FROM stored_device UNION ALL BY NAME FROM stored_spans)", "tid", BLOCKING, "=")
+    activities = rows("stored_device", "kind, e.name, stream", COMMUNICATING, "<>")
+    none = tables.from_rows(("start_ns", "end_ns", "correlation", "tid", "matches"), [])
+    return {process: Work(own, calls.get(process, none)) for process, own in activities.items()}

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rungauge.run.tables import Column
+from rungauge.run.tables import Column, distinct
 
 Mask = NDArray[np.bool_]
 
@@ -40,15 +40,27 @@ class Cover:
         return covered
 
     def within(self, starts: Column, ends: Column) -> Column:
-        return self._until(ends) - self._until(starts)
+        return self._until(ends) - self._until(starts) if len(self) else np.zeros_like(starts)
+
+    def without(self, other: "Cover", starts: Column, ends: Column) -> Column:
+        """How much of each window this covers and the other does not."""
+
+        def until(moments: Column) -> Column:
+            whole = np.searchsorted(self.ends, moments, "right")
+            begun = np.minimum(np.append(self.starts, np.iinfo(np.int64).max)[whole], moments)
+            return np.asarray(before[whole] + moments - begun - other.within(begun, moments))
+
+        free = self.ends - self.starts - other.within(self.starts, self.ends)
+        before = np.append(0, np.cumsum(free))
+        return until(ends) - until(starts)
 
     def holds(self, moments: Column) -> Mask:
-        begun, ended = (np.searchsorted(e, moments, "right") for e in (self.starts, self.ends))
-        return np.asarray(begun > ended)
+        latest = np.searchsorted(self.starts, moments, "right")
+        return np.asarray(moments < np.append(np.iinfo(np.int64).min, self.ends)[latest])
 
     def gaps(self, starts: Column, ends: Column) -> tuple[NDArray[np.intp], Column, Column]:
         """What is not covered of sorted, disjoint windows: each gap's window, start and end."""
-        edges = np.unique(np.concatenate((starts, ends, self.starts, self.ends)))
+        edges = distinct(np.concatenate((starts, ends, self.starts, self.ends)))
         window = np.searchsorted(starts, edges[:-1], "right") - 1
         free = (window >= 0) & (edges[:-1] < ends[window]) & ~self.holds(edges[:-1])
         return window[free], edges[:-1][free], edges[1:][free]
@@ -69,7 +81,7 @@ class Labelled:
 
     def within(self, starts: Column, ends: Column) -> Column:
         """A row for each window, and a column for each label."""
-        lengths = np.zeros((len(starts), len(self.covers) + 1), np.int64)
+        lengths = np.zeros((len(starts), len(self.covers) + 1), np.int64, order="F")
         for label, cover in enumerate(self.covers, 1):
             if len(cover):
                 lengths[:, label] = cover.within(starts, ends)

@@ -4,7 +4,7 @@ import numpy as np
 
 from rungauge.analysis.intervals import Cover, Labelled, Mask
 from rungauge.run.records import Phase
-from rungauge.run.tables import Column
+from rungauge.run.tables import Column, distinct
 
 OTHER = 0
 NAMES = ("other", "data", "forward", "backward", "communication", "optimizer")
@@ -30,7 +30,7 @@ def split(
     Forward runs from a module call that records gradients until backward starts, so it holds the
     loss. A step that calls no such module is forward from its data until backward.
     """
-    edges = np.unique(np.concatenate((step_starts, step_ends, starts, ends)))
+    edges = distinct(np.concatenate((step_starts, step_ends, starts, ends)))
     moments, lengths = edges[:-1], np.diff(edges)
     step = np.searchsorted(step_starts, moments, "right") - 1
     inside = (step >= 0) & (moments < step_ends[step])

@@ -1,6 +1,7 @@
 """The fields of Chrome's trace events that are read, Kineto's arguments among them."""
 
 import re
+from array import array
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -67,7 +68,7 @@ class Event(Struct, gc=False):
     args: Arguments | None = None
 
 
-class Reading(Struct, gc=False):
+class _Reading(Struct, gc=False):
     """The same event, for when all its arguments count."""
 
     args: dict[str, Any] | None = None
@@ -93,11 +94,12 @@ def label(category: str, name: str) -> Label:
     return Label(name, kind)
 
 
-def integers(values: Sequence[object]) -> Column:
+def integers(values: Sequence[Any]) -> Column:
     """NULL for whatever is not a count."""
-    if set(map(type, values)) != {int} or not NULL <= min(values) <= max(values) < 1 << 63:  # type: ignore[type-var, operator]
-        values = [v if type(v) is int and 0 <= v < 1 << 63 else NULL for v in values]
-    return np.array(values, np.int64)
+    try:
+        return np.frombuffer(array("q", values), np.int64).clip(NULL)
+    except (TypeError, OverflowError):
+        return integers([v if type(v) is int and abs(v) < 1 << 63 else NULL for v in values])
 
 
 def _nanoseconds(microseconds: np.ndarray) -> Column:
@@ -110,13 +112,23 @@ def _nanoseconds(microseconds: np.ndarray) -> Column:
     return found
 
 
-def times(events: list[Event], text: bytes) -> tuple[Column, Column]:
-    """Starts and durations. `text` is the events' JSON."""
+def starts(events: list[Event], piece: list[Event], text: bytes) -> Column:
+    """Of some events of a `piece`, whose JSON is `text`."""
     given = [event.ts or 0 for event in events]
-    starts = _nanoseconds(np.array(given, float))
-    if starts.max() > _EXACT_BELOW * 1000 and float in set(map(type, given)):
-        exact = json_stream.decode(text, list[_Time])
-        starts = np.array([int((event.ts or 0) * 1000) for event in exact], np.int64)
-    durations = np.array([event.dur for event in events], float)
-    known = durations >= 0
-    return starts, np.where(known, _nanoseconds(np.where(known, durations, 0)), NULL)
+    found = _nanoseconds(np.array(given, float))
+    if found.max(initial=0) > _EXACT_BELOW * 1000 and float in set(map(type, given)):
+        exact = dict(zip(map(id, piece), json_stream.decode(text, list[_Time]), strict=True))
+        found = np.array([int((exact[id(event)].ts or 0) * 1000) for event in events], np.int64)
+    return found
+
+
+def durations(events: list[Event]) -> Column:
+    given = np.array([event.dur for event in events], float)
+    return np.where(given >= 0, _nanoseconds(np.where(given >= 0, given, 0)), NULL)
+
+
+def readings(events: list[Event], piece: list[Event], text: bytes) -> list[dict[str, float]]:
+    """The numbers among their arguments."""
+    given = dict(zip(map(id, piece), json_stream.decode(text, list[_Reading]), strict=True))
+    found = (given[id(event)].args or {} for event in events)
+    return [{k: v for k, v in own.items() if type(v) in (int, float)} for own in found]

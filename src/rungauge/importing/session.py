@@ -3,71 +3,27 @@
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
 
 from rungauge import units
 from rungauge.errors import RungaugeError
 from rungauge.importing import inputs, ranks
-from rungauge.importing.storing import Storing
-from rungauge.importing.trace import Trace, Unreadable
+from rungauge.importing.pieces import import_all
+from rungauge.importing.trace import Unreadable
 from rungauge.progress import Progress
 from rungauge.run import folder
-from rungauge.run.records import Manifest, Process, Recorder
+from rungauge.run.records import Manifest
 from rungauge.version import VERSION
-
-_READING = 0.7  # Of the time that a file takes.
-
-
-class _Piece(NamedTuple):
-    folder: Path
-    recorder: Recorder
-    members: dict[ranks.Claim, list[Process]]
-    source: str
-    command: list[str]
-    world_size: int | None
-
-
-def _import_files(
-    kind: inputs.Format, paths: list[Path], share: Path, ordinal: int, advance: Progress
-) -> _Piece:
-    share.mkdir()
-    trace, name = Trace(share.with_name("scratch")), f"Importing {paths[0].name}"
-    with closing(trace.database):
-        try:
-            source = kind.read(paths, trace, lambda done: advance(name, done * _READING))
-        except OSError as error:
-            raise Unreadable(Path(error.filename or paths[0]), error.strerror) from None
-        if trace.cut:
-            trace.warnings.append(f"{paths[0].name} is cut off. Its whole events were imported.")
-        storing = Storing(trace, share, ordinal)
-        storing.store(lambda done: advance(name, _READING + done * (1 - _READING)))
-    recorder = storing.recorder
-    span = recorder.wall_offset_ns, recorder.wall_offset_ns + recorder.status.time_ns
-    members: dict[ranks.Claim, list[Process]] = {}
-    by_pid = {process.pid: process for process in recorder.processes.values()}
-    for pid, rank in trace.ranks.items():
-        if pid in by_pid:
-            key = rank if isinstance(rank, int) else f"{trace.node} {rank}"
-            members.setdefault(ranks.Claim(paths[0], key, *span), []).append(by_pid[pid])
-    return _Piece(share, recorder, members, source, trace.command, trace.world_size)
 
 
 def _build(found: inputs.Inputs, draft: Path, progress: Progress) -> tuple[Manifest, list[Path]]:
-    batches = [found.files] if found.format.together else [[path] for path in found.files]
-    pieces, empty = [], list(found.skipped)
-    for ordinal, paths in enumerate(batches):
-
-        def advance(what: str, done: float, before: int = ordinal) -> None:
-            progress(what, (before + done) / len(batches))
-
-        piece = _import_files(found.format, paths, draft / f"part{ordinal:05}", ordinal, advance)
-        pieces += [piece] if piece.members else []
-        empty += [] if piece.members else paths[:1]
+    everything = import_all(found, draft, progress)
+    pieces = [piece for piece in everything if piece.members]
+    empty = [*found.skipped, *(piece.path for piece in everything if not piece.members)]
     if not pieces:
         raise Unreadable(empty[-1], "it holds no whole event")
     numbers, note = ranks.assign([claim for piece in pieces for claim in piece.members])

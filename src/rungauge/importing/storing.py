@@ -25,6 +25,7 @@ _POINT_TO_POINT = ("send", "recv", "probe")
 class Storing:
     def __init__(self, trace: Trace, folder: Path, ordinal: int) -> None:
         self._trace = trace
+        trace.flush()
         self.pids = {tables.text_id(f"{ordinal} {t.pid}"): t.pid for t in trace.tracks if t}
         self._describe_tracks({pid: key for key, pid in self.pids.items()})
         self._describe_labels()
@@ -43,7 +44,7 @@ class Storing:
             groups=trace.groups,
         )
         self._share = Share(folder, self.recorder)
-        self._writer = Writer(self._share, _NEVER)
+        self._writer = Writer(self._share, _NEVER, trace.database)
         self._steps: dict[int, Columns] = {}
         self._activity: dict[int, steps.Activity] = defaultdict(steps.Activity)
         self._calls: list[Columns] = []
@@ -129,7 +130,7 @@ class Storing:
 
     def _number(self, rows: Columns) -> None:
         rows["step"] = np.full(tables.row_count(rows), NULL)
-        for process in self._steps.keys() & np.unique(rows["process"]).tolist():
+        for process in self._steps.keys() & tables.distinct(rows["process"]).tolist():
             own = rows["process"] == process
             rows["step"][own] = steps.number(self._steps[process], rows["start_ns"][own])
 
@@ -197,7 +198,7 @@ class Storing:
     def _store_events(self, advance: Advance) -> None:
         database = self._trace.database
         [(total,)] = database.execute(
-            f"""CREATE TABLE sorted AS SELECT raw.*, lane FROM raw JOIN tracks USING (track)
+            f"""CREATE OR REPLACE TABLE sorted AS SELECT raw.*, lane FROM raw JOIN tracks USING (track)
                 JOIN labels USING (label) WHERE lane <> {NULL} AND step = 0
                 ORDER BY lane, start_ns, duration_ns <> {NULL}, duration_ns DESC, raw.rowid"""
         ).fetchall()
@@ -259,7 +260,7 @@ class Storing:
                     rows["start_ns"] += self._shift
                     self._number(rows)
                 self._share.fresh[table].append(rows)
-                self._used.update(np.unique(rows["process"]).tolist())
+                self._used.update(tables.distinct(rows["process"]).tolist())
         self._share.fresh["stacks"].append(
             tables.from_rows(tables.TABLES["stacks"], self._trace.stacks)
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from duckdb import DuckDBPyConnection
 
 from rungauge.errors import RungaugeError
 from rungauge.run import tables
@@ -15,6 +16,8 @@ from rungauge.run.tables import NULL, Column, Columns
 K = TypeVar("K", bound=Hashable)
 
 Advance = Callable[[float], None]  # Hears what share of the work is done.
+
+_BUFFERED = 100_000
 
 # Readers give the first four. `label` and `track` are places in the trace's lists of those.
 RAW = (
@@ -58,9 +61,9 @@ class Index(dict[K, int], Generic[K]):
 
 
 class Trace:
-    """Events wait in a database that spills to `scratch`, so a trace may outgrow memory."""
+    """Events wait in a database that spills to disk, so a trace may outgrow memory."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, database: DuckDBPyConnection) -> None:
         self.labels: list[Label] = []
         self.tracks: list[Track | None] = []
         #: By pid. A number is a stated rank; processes with the same text share an unknown one.
@@ -79,8 +82,9 @@ class Trace:
         self.readings: dict[str, list[Columns]] = defaultdict(list)  # Each with a `track`.
         self.stacks: list[tuple[int, ...]] = []
         self._stack_ids: set[int] = set()
-        self.database = tables.connect(memory_limit="500MB", temp_directory=str(scratch.absolute()))
-        self.database.execute(f"CREATE TABLE raw ({', '.join(f'{c} BIGINT' for c in RAW)})")
+        self._waiting: list[Columns] = []
+        self.database = database
+        database.execute(f"CREATE OR REPLACE TABLE raw ({', '.join(f'{c} BIGINT' for c in RAW)})")
 
     def text(self, text: str | None) -> int:
         if text is None:
@@ -99,11 +103,17 @@ class Trace:
 
     def add(self, events: Columns) -> None:
         """An event that never ended has a NULL duration."""
-        if tables.row_count(events):
+        self._waiting.append(events)
+        if sum(map(tables.row_count, self._waiting)) > _BUFFERED:
+            self.flush()
+
+    def flush(self) -> None:
+        if events := tables.concatenate(self._waiting):
             self.database.register("piece", events)
             fields = ", ".join(name if name in events else str(NULL) for name in RAW)
             self.database.execute(f"INSERT INTO raw SELECT {fields} FROM piece")
             self.database.unregister("piece")
+        self._waiting = []
 
     def add_counters(self, rows: list[tuple[int, int, str, float]], device: int = NULL) -> None:
         """From tracks, times, names and values."""

@@ -30,7 +30,11 @@ _PARQUET = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, PARQUET_VERSI
 class Writer:
     """Raises OSError when the disk fails. What was stored until then stays readable."""
 
-    def __init__(self, share: Share, max_bytes: int) -> None:
+    def __init__(
+        self, share: Share, max_bytes: int, database: "DuckDBPyConnection | None" = None
+    ) -> None:
+        if database:
+            self._database = database
         self._share = share
         self._recorder = share.recorder
         self._journal_bytes = 0
