@@ -12,9 +12,11 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from random import Random
+from subprocess import DEVNULL
 
 import psutil
 from harness import BIN, ROOT, main, profile, rounds, row, run
@@ -42,28 +44,22 @@ PAN = """() => new Promise((done) => {
 })"""
 
 
-def whole_process(*words):
-    """Seconds, and the most bytes that it and its children held at once."""
-    began, peak = time.perf_counter(), 0
-    process = psutil.Popen(
-        list(map(str, words)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    while process.poll() is None:
-        try:
-            family = process.children(recursive=True)
-            # Shared pages count once, which costs a slower reading.
-            sizes = (
-                [p.memory_full_info().pss for p in [process, *family]]
-                if family
-                else [process.memory_info().rss]
-            )
-            peak = max(peak, sum(sizes))
-        except psutil.Error:
-            pass
-        time.sleep(0.1 if family else 0.01)
-    if process.returncode:
-        sys.exit(f"{words} failed")
-    return time.perf_counter() - began, peak
+def seconds(*words):
+    began = time.perf_counter()
+    subprocess.run(list(map(str, words)), capture_output=True, check=True)
+    return time.perf_counter() - began
+
+
+def peak_bytes(*words):
+    """The most that it and its children hold at once. A page that they share counts once."""
+    peak = 0
+    with psutil.Popen(list(map(str, words)), stdout=DEVNULL, stderr=DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            time.sleep(0.02)
+    return peak
 
 
 def medians(results):
@@ -71,12 +67,12 @@ def medians(results):
 
 
 def ranks(count):
-    """One real rank's steps, repeated to 30 MB and written as eight ranks, in Kineto's layout."""
+    """One real rank's steps, repeated to 35 MB and written as eight ranks, in Kineto's layout."""
     document = json.loads(
         gzip.decompress(traces.corpus("kineto/a100_ddp_rank0.json.gz").read_bytes())
     )
     events = [event for event in document["traceEvents"] if event["ph"] == "M"]
-    for repeat in range(3):
+    for repeat in range(4):
         for event in json.loads(json.dumps(document["traceEvents"])):
             if event["ph"] != "M":
                 event["ts"] = round(event["ts"] + repeat * 700_000, 3)
@@ -93,11 +89,15 @@ def ranks(count):
         )
         Path(f"traces/rank{rank}.json").write_text(f'{header[:-2]},\n"traceEvents": [\n{body}\n]}}')
     size = sum(file.stat().st_size for file in Path("traces").iterdir())
-    contenders = {
-        "ours": partial(whole_process, *RUNGAUGE, "import", "traces", "-o", "run", "--force"),
-        "peer": partial(whole_process, os.environ["HTA_PYTHON"], "-c", HTA),
+    commands = {
+        "ours": [*RUNGAUGE, "import", "traces", "-o", "run", "--force"],
+        "peer": [os.environ["HTA_PYTHON"], "-c", HTA],
     }
-    (ours_s, ours), (peer_s, peer) = map(medians, rounds(contenders, min(count, 3)).values())
+    times = rounds(
+        {name: partial(seconds, *words) for name, words in commands.items()}, min(count, 5)
+    )
+    ours_s, peer_s = map(statistics.median, times.values())
+    ours, peer = (peak_bytes(*words) for words in commands.values())
     label = f"import and summary of 8 ranks, {size / 1e6:.0f} MB"
     row(label, "5× faster", f"{ours_s:.1f} s, {peer_s / ours_s:.1f}×", f"HTA {peer_s:.1f} s")
     row(
@@ -159,12 +159,8 @@ def write_trace(path, events, rank=0):
         file.write('{"ph": "M", "name": "process_name", "pid": 5, "args": {"name": "python"}}]}')
 
 
-def summary_times(count):
-    """With the summary that the import stored, and without."""
-    command = partial(whole_process, *RUNGAUGE, "summary", "run")
-    stored, _ = medians(rounds({"ours": command}, count)["ours"])
-    next(Path("run").glob("*/summary.json")).unlink()
-    return stored, next(medians(rounds({"ours": command}, min(count, 3))["ours"]))
+def summary_seconds(count):
+    return statistics.median(seconds(*RUNGAUGE, "summary", "run") for _ in range(count))
 
 
 def scale(count):
@@ -173,7 +169,8 @@ def scale(count):
         for rank in range(files):
             write_trace(f"traces/{rank}.json", events // files, rank)
         size = sum(file.stat().st_size for file in Path("traces").iterdir())
-        took, peak = whole_process(*RUNGAUGE, "import", "traces", "-o", "run", "--force")
+        importing = [*RUNGAUGE, "import", "traces", "-o", "run", "--force"]
+        took, peak = seconds(*importing), peak_bytes(*importing)
         shutil.rmtree("traces")
         label = f"{events // 10**6} M events in {files} rank{'s' * (files > 1)}"
         row(
@@ -182,7 +179,9 @@ def scale(count):
             f"{took:.1f} s, {peak / 1e9:.2f} GB",
             "",
         )
-        stored, fresh = summary_times(min(count, 5))
+        stored = summary_seconds(min(count, 5))
+        next(Path("run").glob("*/summary.json")).unlink()
+        fresh = summary_seconds(min(count, 3))
         row(
             "its `summary`, stored and worked out anew", "1 s", f"{stored:.2f} s, {fresh:.1f} s", ""
         )
@@ -191,7 +190,7 @@ def scale(count):
 def report(count):
     write_trace("trace.json", 10**6)
     run(*RUNGAUGE, "import", "trace.json", "-o", "run", "--force")
-    took, _ = whole_process(*RUNGAUGE, "report", "run", "-o", "run.html", "--force")
+    took = seconds(*RUNGAUGE, "report", "run", "-o", "run.html", "--force")
     size = Path("run.html").stat().st_size
     row("report of 1 M events", "10 MB", f"{size / 1e6:.1f} MB, written in {took:.1f} s", "")
 

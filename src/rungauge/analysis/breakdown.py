@@ -61,8 +61,9 @@ class Breakdown:
         unseen = run.imported and facts["has_collectives"] and not facts["has_operators"]
         if (facts["queues_collectives"] or unseen) and not self.traced.any():
             self.hidden.add("communication")
+        marked = series and np.isin(series.steps["tid"][:1], spans["tid"]).all()
         tids, counts = np.unique(
-            series.steps["tid"] if series else spans["tid"], return_counts=True
+            series.steps["tid"] if series and marked else spans["tid"], return_counts=True
         )
         wanted = np.isin(spans["tid"], tids[np.argsort(counts)[-1:]])
         wanted &= ~np.isin(spans["phase"], [p for p in Phase if p.name.lower() in self.hidden])

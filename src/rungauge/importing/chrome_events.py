@@ -87,6 +87,8 @@ def label(category: str, name: str) -> Label:
     kind = _KINDS.get(category, Kind.ANNOTATION)
     if kind is None or name.startswith(_PROFILERS_OWN):
         return Label(name, None)
+    if kind == Kind.STEP and (found := re.fullmatch(r"step (\d+)", name)):  # From our own export.
+        name = pytorch.PROFILER_STEP + found[1]
     if category.endswith(("_runtime", "_driver")):
         return Label(name, Kind.RUNTIME)
     if kind in (Kind.OP, Kind.ANNOTATION, Kind.MPI, Kind.STEP):

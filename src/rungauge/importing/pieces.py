@@ -1,5 +1,6 @@
 """Imports each file into a share of its own, on several CPUs where that is worth it."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -93,6 +94,7 @@ def _work(
 ) -> None:
     """Sends how far it is, and at last its pieces or its failure."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Its parent ends it.
+    gc.freeze()  # A collection would write to every page that is shared with the parent.
     try:
         pipe.send(dict(_in_turn(kind, batches, draft, pipe.send, threads=1)))
     except RungaugeError as error:

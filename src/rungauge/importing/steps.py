@@ -100,11 +100,8 @@ class Activity:
         busiest = {tid: sum(map(len, covers)) for tid, covers in self._covers["busy"].items()}
         if not busiest:
             return {}
-        main = (
-            int(steps["tid"][0])
-            if tables.row_count(steps)
-            else max(busiest, key=busiest.__getitem__)
-        )
+        stepping = (tid for tid in steps["tid"][:1].tolist() if tid in busiest)
+        main = next(stepping, max(busiest, key=busiest.__getitem__))
         engines = set(self._covers["backward"]) - {main}
         own = self._union("busy", {main})
         backward = self._union("backward", {main}) | self._union("busy", engines)

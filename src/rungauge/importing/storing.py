@@ -15,7 +15,8 @@ from rungauge.run.share import Share
 from rungauge.run.tables import NULL, Column, Columns
 from rungauge.run.writer import Writer
 
-BATCH = 500_000
+BATCH = 25_000
+_SEALED = 20  # Batches to a Parquet part.
 _MOST_HELD = 10_000
 _FIRST_NS = 1  # Stored times start here, clear of NULL.
 _NEVER = np.iinfo(np.int64).max
@@ -205,7 +206,7 @@ class Storing:
         database.execute("DROP TABLE raw")
         carried: Columns = {}
         for first in range(0, total, BATCH):
-            if first:
+            if first and not first % (BATCH * _SEALED):
                 self._writer.seal()
             raw = self._fetch(f"FROM sorted WHERE rowid >= {first} AND rowid < {first + BATCH}")
             events = dict(tables.concatenate([carried, self._expand(raw)]))

@@ -17,7 +17,7 @@ K = TypeVar("K", bound=Hashable)
 
 Advance = Callable[[float], None]  # Hears what share of the work is done.
 
-_BUFFERED = 100_000
+_BUFFERED = 25_000
 
 # Readers give the first four. `label` and `track` are places in the trace's lists of those.
 RAW = (

@@ -1,11 +1,11 @@
 """What limits a job, with the evidence, a change to make and what that would save."""
 
-from rungauge.analysis.findings import devices, hangs, loading, memory, pauses, ranks, threads
+from rungauge.analysis.findings import devices, hangs, loading, memory, mpi, pauses, ranks, threads
 from rungauge.analysis.findings.finding import Finding
 from rungauge.analysis.study import Study
 
 _CHECKS = (
-    *(loading.data_loading, ranks.straggler, ranks.communication, ranks.mpi),
+    *(loading.data_loading, ranks.straggler, ranks.communication, mpi.mpi),
     *(devices.synchronization, devices.launch_bound, threads.threads),
     *(pauses.garbage_collection, pauses.recompilation, pauses.checkpoint, memory.growth),
 )

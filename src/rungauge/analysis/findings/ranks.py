@@ -1,6 +1,5 @@
 """Ranks that wait for each other, or for the network."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,10 +9,10 @@ from rungauge.analysis.breakdown import Floats
 from rungauge.analysis.findings.finding import WORTH_FIXING, Finding, placed
 from rungauge.analysis.study import Grid, Study
 from rungauge.run.records import Phase
-from rungauge.run.tables import NULL
 from rungauge.units import format_ranks, format_seconds, format_size
 
-_NOT_MESSAGES = "^MPI_(Init|Finalize|File_)"
+_IN_LOADERS = """rank = ? AND stack IN (
+    SELECT stack FROM frames WHERE ends_with(file, 'torch/utils/data/_utils/fetch.py'))"""
 
 
 def _own_work(grid: Grid) -> Floats:
@@ -85,11 +84,7 @@ def straggler(study: Study) -> Iterator[Finding]:
     )
 
 
-_IN_LOADERS = """rank = ? AND stack IN (
-    SELECT stack FROM frames WHERE ends_with(file, 'torch/utils/data/_utils/fetch.py'))"""
-
-
-def _busiest(study: Study) -> str:
+def busiest(study: Study) -> str:
     """A sentence on the collective that moves for longest."""
     calls = [call for call in study.calls.table() if call.total_s]
     if not calls:
@@ -126,7 +121,7 @@ def communication(study: Study) -> Iterator[Finding]:
     yield Finding(
         id="communication",
         message=f"{format_seconds(saving_s)}{' a step' * bool(study.series)} goes to communication "
-        f"that no computing hides, even on the rank that waits least.{_busiest(study)}{caveat}",
+        f"that no computing hides, even on the rank that waits least.{busiest(study)}{caveat}",
         advice="Send less, or less often: accumulate gradients under no_sync(), raise the batch "
         "size, or compress with a bf16 communication hook. Start collectives early with "
         "async_op=True, and check that the fastest network is the one in use.",
@@ -134,75 +129,3 @@ def communication(study: Study) -> Iterator[Finding]:
         share=saving_s / whole_s,
         source=line.place if line else None,
     )
-
-
-def _mpi_times(study: Study) -> tuple[list[int], Floats, Floats]:
-    """Ranks, and for each the seconds that it computed and that it spent on messages."""
-    _, rows = study.run.rows(
-        """WITH spans AS (
-               SELECT rank, max(start_ns + coalesce(duration_ns, 0)) - min(start_ns) AS span
-               FROM _spans WHERE kind = 'mpi' GROUP BY rank
-               UNION ALL SELECT rank, max(total_ns) FROM _timers GROUP BY rank
-           )
-           SELECT rank, (any_value(span) - sum(total_ns)) / 1e9,
-                  coalesce(sum(total_ns) FILTER (NOT regexp_matches(name, ?)), 0) / 1e9
-           FROM _mpi_totals JOIN spans USING (rank) WHERE total_ns IS NOT NULL GROUP BY rank ORDER BY rank""",
-        [_NOT_MESSAGES],
-    )
-    found = np.array(rows, float).reshape(-1, 3)
-    return found[:, 0].astype(int).tolist(), found[:, 1].clip(0), found[:, 2]
-
-
-def _heavier_line(study: Study, rank: int, ranks: int) -> sources.Line:
-    run = study.run
-    for native in (True, False):
-        own, usual = (
-            sources.sampled(run, f"rank {op} {rank}", native=native) for op in ("=", "<>")
-        )
-        if (line := sources.excess(own, 1, usual, ranks - 1)[0]).function:
-            return line
-    _, rows = run.rows(
-        "SELECT rank = ?, name, sum(self_s) FROM functions WHERE NOT starts_with(name, 'MPI_') GROUP BY ALL",
-        [rank],
-    )
-    own, usual = (
-        Counter({sources.Line(name, None): s or 0 for ours, name, s in rows if ours == wanted})
-        for wanted in (True, False)
-    )
-    return sources.excess(own, 1, usual, ranks - 1)[0]
-
-
-def mpi(study: Study) -> Iterator[Finding]:
-    """For programs without steps. With steps, MPI calls are their communication."""
-    if study.series:
-        return
-    ranks, computing, talking = _mpi_times(study)
-    if len(ranks) < 2:
-        return
-    rows = study.calls.rows
-    waits = np.where(rows["last"] == NULL, 0, rows["duration_ns"] - rows["transfer_ns"]) / 1e9
-    waited = np.array([waits[rows["rank"] == rank].sum() for rank in ranks])
-    # Where ranks take turns at being late, their totals agree and only the waits tell.
-    saving_s = float(max(computing.max() - computing.mean(), waited.mean()))
-    if saving_s >= WORTH_FIXING * study.span_s:
-        rank = ranks[int(computing.argmax())]
-        line = _heavier_line(study, rank, len(ranks))
-        yield Finding(
-            id="mpi-imbalance",
-            rank=rank,
-            message=f"Ranks wait {format_seconds(saving_s)} on average for those with more to do. "
-            f"Rank {rank} computes for {format_seconds(computing.max())} against a mean of "
-            f"{format_seconds(computing.mean())}{placed(line, ', with most of the excess ')}.",
-            advice="Divide the work by its cost and not by its count, or hand it out as ranks come free.",
-            saving_s=saving_s,
-            share=saving_s / study.span_s,
-            source=line.place,
-        )
-    if (saving_s := float((talking - waited).min())) >= WORTH_FIXING * study.span_s:
-        yield Finding(
-            id="communication",
-            message=f"Every rank spends at least {format_seconds(saving_s)} on MPI messages.{_busiest(study)}",
-            advice="Send fewer and larger messages, and overlap them with computing through MPI_Isend and MPI_Irecv.",
-            saving_s=saving_s,
-            share=saving_s / study.span_s,
-        )

@@ -33,7 +33,7 @@ def _oversubscription(study: Study) -> Finding | None:
                FROM frames GROUP BY stack
            ), work AS (
                SELECT process, count(DISTINCT tid) FILTER (parallel) AS threads,
-                      sum(cpu_ns) FILTER (parallel AND NOT spinning) AS shared,
+                      sum(cpu_ns) FILTER ((parallel OR tid <> pid) AND spinning IS NOT true) AS shared,
                       sum(cpu_ns) FILTER (tid = pid AND parallel IS NOT true) AS serial
                FROM _native JOIN kinds USING (stack) WHERE time_ns BETWEEN $1 AND $2 GROUP BY process
            )

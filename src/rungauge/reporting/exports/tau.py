@@ -16,6 +16,7 @@ from rungauge.run import tables
 from rungauge.run.reader import Run
 
 _ROOT = ".TAU application"
+_METRIC = "<name>Metric Name</name><value>TIME</value>"  # Readers expect it first.
 _SIGNED = f"<name>Creator</name><value>{content.SIGNATURE}</value>"
 
 
@@ -43,7 +44,7 @@ def _lines(rows: list[tuple[tuple[str, ...], int, int]]) -> list[str]:
     ):
         group = "MPI" if key[-1].startswith("MPI_") else "TAU_DEFAULT"
         found.append(
-            f'"{" => ".join(key)}" {max(calls, 1)} {children} {self_ns / 1000:.0f} {total_ns / 1000:.0f} 0 '
+            f'"{" => ".join(key)}" {calls or max(children, 1)} {children} {self_ns / 1000:.0f} {total_ns / 1000:.0f} 0 '
             f'GROUP="{"TAU_CALLPATH|" * (len(key) > 1)}{group}" '
         )
     return found
@@ -55,7 +56,7 @@ def _document(lines: list[str], facts: dict[str, str]) -> str:
         for name, v in facts.items()
     ]
     metadata = "".join(
-        f"<attribute>{attribute}</attribute>" for attribute in [_SIGNED, *attributes]
+        f"<attribute>{attribute}</attribute>" for attribute in [_METRIC, _SIGNED, *attributes]
     )
     heading = f"{len(lines)} templated_functions_MULTI_TIME"
     columns = f"# Name Calls Subrs Excl Incl ProfileCalls # <metadata>{metadata}</metadata>"
@@ -87,11 +88,11 @@ def write(run: Run, path: Path, progress: Progress) -> None:
                     strict=True,
                 )
                 thread = f"{names[process]}, {content.thread_name(run, profile, process, tid)}: {profile.title}"
-                facts = {"Metric Name": "TIME", "Hostname": nodes[process], "Thread": thread}
+                facts = {"Hostname": nodes[process], "Thread": thread}
                 file = path / f"profile.{rank}.0.{threads[rank]}"
                 file.write_text(_document(_lines(list(rows)), facts), "utf-8")
                 threads[rank] += 1
 
 
 def is_ours(path: Path) -> bool:
-    return all(_SIGNED.encode() in output.head(file, 256) for file in path.iterdir())
+    return all(_SIGNED.encode() in output.head(file, 512) for file in path.iterdir())
