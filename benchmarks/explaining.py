@@ -38,8 +38,10 @@ PAN = """() => new Promise((done) => {
   const began = performance.now();
   let frames = 0;
   (function frame() {
-    document.body.dispatchEvent(new KeyboardEvent("keydown", {code: frames % 8 < 4 ? "KeyD" : "KeyA", bubbles: true}));
-    ++frames < 120 ? requestAnimationFrame(frame) : done(frames / (performance.now() - began) * 1000);
+    document.body.dispatchEvent(new KeyboardEvent("keydown",
+        {code: frames % 8 < 4 ? "KeyD" : "KeyA", bubbles: true}));
+    ++frames < 120 ? requestAnimationFrame(frame) : done(frames / (performance.now()
+        - began) * 1000);
   })();
 })"""
 
@@ -112,8 +114,14 @@ def ranks(count):
 def write_trace(path, events, rank=0):
     """Steps of 1,000 kernels, each with a launch, two operators and irregular times."""
     random, now, launch = Random(rank), 1000.0, 0
-    line = '{{"ph": "X", "cat": "{}", "name": "{}", "pid": {}, "tid": {}, "ts": {:.3f}, "dur": {:.3f}, "args": {{{}}}}},\n'.format
-    shapes = '"External id": 1234567, "Input Dims": [[64, 256, 56, 56], [256]], "Input type": ["float", "float"]'
+    line = (
+        '{{"ph": "X", "cat": "{}", "name": "{}", "pid": {}, "tid": {}, '
+        '"ts": {:.3f}, "dur": {:.3f}, "args": {{{}}}}},\n'
+    ).format
+    shapes = (
+        '"External id": 1234567, "Input Dims": [[64, 256, 56, 56], [256]], "Input type": '
+        '["float", "float"]'
+    )
     with open(path, "w") as file:
         file.write(f'{{"distributedInfo": {{"rank": {rank}}}, "traceEvents": [\n')
         for step in range(events // 4000):

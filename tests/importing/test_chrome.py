@@ -67,7 +67,8 @@ def test_plain_chrome_events():
 
 
 def test_times_since_1970_keep_their_nanoseconds():
-    events = '{"ph":"X","name":"a","ts":1712195495000000.001,"dur":0.1},{"ph":"X","name":"b","ts":1712195495000000.102,"dur":1}'
+    events = '{"ph":"X","name":"a","ts":1712195495000000.001,"dur":0.1},'
+    events += '{"ph":"X","name":"b","ts":1712195495000000.102,"dur":1}'
     Path("t.json").write_text(f"[{events}]")
     assert imported("t.json").rows("SELECT start_ns, parent FROM events ORDER BY 1") == [
         (0, None),

@@ -72,7 +72,7 @@ def tau_profile(folder, node, solve, metric="TIME"):
     Path(folder, f"profile.{node}.0.0").write_text(
         f"4 templated_functions_MULTI_{metric}\r\n# Name Calls Subrs Excl Incl ProfileCalls\r\n"
         '"main" 1 20 0 1E+06 0 GROUP="TAU_DEFAULT" \r\n'
-        f'"void solve(int) [{{a b.c}} {{12,1}}-{{30,1}}]" 10 0 {solve} {solve} 0 GROUP="TAU_USER" \r\n'
+        f'"void solve(int) [{{a b.c}} {{12,1}}-{{30,1}}]" 10 0 {solve} {solve} 0 GROUP="USER" \r\n'
         f'"MPI_Recv()  " 10 0 {wait} {wait} 0 GROUP="MPI" \r\n'
         f'"main => MPI_Recv()  " 10 0 {wait} {wait} 0 GROUP="TAU_CALLPATH" \r\n'
         "0 aggregates\r\n1 userevents\r\n# eventname numevents max min mean sumsqr\r\n"

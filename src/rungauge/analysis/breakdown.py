@@ -143,10 +143,12 @@ def breakdowns(run: Run, all_series: list[Series]) -> list[Breakdown]:
     rows = run.query(
         f"""WITH calls AS (
                 SELECT process, bool_or(regexp_matches(text, $1)) AS queued
-                FROM (SELECT DISTINCT process, name FROM stored_spans WHERE kind = {Kind.COLLECTIVE:d})
+                FROM (SELECT DISTINCT process, name FROM stored_spans
+                WHERE kind = {Kind.COLLECTIVE:d})
                 JOIN _name ON id = name GROUP BY process
             )
-            SELECT process, rank, queued AS queues_collectives, queued IS NOT NULL AS has_collectives,
+            SELECT process, rank, queued AS queues_collectives,
+                queued IS NOT NULL AS has_collectives,
                    process IN (SELECT process FROM stored_phases WHERE phase = {Phase.BACKWARD:d})
                        AS has_operators,
                    if(device_from_ns > 0, device_from_ns + offset_ns, -1) AS thinned_ns

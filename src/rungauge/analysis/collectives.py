@@ -48,7 +48,7 @@ def _bus_factor(name: str, ranks: int) -> float:
 
 
 def _from_kernels(part: Breakdown, calls: Columns) -> tuple[Columns, Columns]:
-    """Calls take the times of the kernels that they launched. Other kernels are calls themselves."""
+    """Calls take the times of their kernels. Where no call was traced, each kernel is one."""
     work = part.work
     assert work
     kernels = np.flatnonzero(work.communicates)

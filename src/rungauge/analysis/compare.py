@@ -149,7 +149,8 @@ def _device(study: Study) -> Times:
     pairs: list[tuple[str, float]] = []
     used = [rank for rank in study.ranks if rank.device]
     for rank in used:
-        assert (own := rank.device)
+        own = rank.device
+        assert own
         scale = rank.step_s / own.covered_s if rank.step_s else 1
         exposed = own.communication_s - own.overlap_s
         shares = {
@@ -246,7 +247,8 @@ def compare(first: Sequence[Study], second: Sequence[Study]) -> Compared:
             if before.get(name) != after.get(name)
         ],
         warnings=[
-            f"{run.path} {f'ended with exit code {run.exit_code}' if run.exit_code else 'is incomplete'}."
+            f"{run.path} "
+            f"{f'ended with exit code {run.exit_code}' if run.exit_code else 'is incomplete'}."
             for run in (study.run for study in studies)
             if run.exit_code or not run.complete
         ],

@@ -135,12 +135,14 @@ def kernels(run: Run, breakdowns: list[Breakdown], limit: int) -> tuple[list[Ker
             ), owners AS (
                 SELECT a.name, kind, parent, process, count(*) AS calls, sum(duration_ns) AS total,
                        sum(bytes) AS bytes
-                FROM stored_device a {"" if count else "LEFT"} JOIN launches USING (process, correlation)
+                FROM stored_device a {"" if count else "LEFT"} JOIN launches USING (process,
+                    correlation)
                 WHERE kind <> {Kind.RUNTIME:d} AND duration_ns IS NOT NULL GROUP BY ALL
             ), named AS (
                 SELECT a.name, a.kind, o.name AS owner, sum(calls) AS calls, sum(total) AS total,
                        sum(a.bytes) AS bytes
-                FROM owners a LEFT JOIN (FROM stored_operators UNION ALL BY NAME FROM stored_shaped) o
+                FROM owners a LEFT JOIN (FROM stored_operators UNION ALL BY NAME
+                FROM stored_shaped) o
                 ON o.process = a.process AND o.id = a.parent GROUP BY ALL
             )
             SELECT n.text AS name, any_value(kind) AS kind, sum(calls) / $1 AS calls,

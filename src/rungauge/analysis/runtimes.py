@@ -173,7 +173,8 @@ def runtimes(run: Run, limit: int, has_steps: bool) -> Runtimes:
         mpi=top(
             Call,
             totals_in,
-            """SELECT 'mpi' AS kind, name, sum(calls)::BIGINT AS calls, sum(total_ns) / 1e9 AS total_s,
+            """SELECT 'mpi' AS kind, name, sum(calls)::BIGINT AS calls,
+                   sum(total_ns) / 1e9 AS total_s,
                       sum(bytes)::BIGINT AS bytes
                FROM _mpi_totals GROUP BY name ORDER BY total_s DESC, name LIMIT ?""",
         ),

@@ -44,9 +44,12 @@ def _doing(study: Study, part: Breakdown, number: int, excess_s: float) -> sourc
         return sources.Line(None, None)
     _, rows = run.rows(
         f"""SELECT name, mode(called_from) FILTER (step = $1),
-                   (sum(self_ns) FILTER (step = $1) - coalesce(sum(self_ns) FILTER (step <> $1), 0) / $2) / 1e9
-            FROM (FROM _operators UNION ALL FROM _spans UNION ALL FROM _calls UNION ALL FROM _launches)
-            WHERE process = {part.process} AND step >= {first} GROUP BY name ORDER BY 3 DESC, 1 LIMIT 1""",
+                   (sum(self_ns) FILTER (step = $1) - coalesce(sum(self_ns) FILTER (step <> $1),
+                       0) / $2) / 1e9
+            FROM (FROM _operators UNION ALL FROM _spans UNION ALL FROM _calls UNION ALL
+            FROM _launches)
+            WHERE process = {part.process} AND step >= {first} GROUP BY name ORDER BY 3 DESC, 1
+            LIMIT 1""",
         [number, max(int(own.steady.sum()) - 1, 1)],
     )
     found = (sources.Line(name, place) for name, place, more in rows if (more or 0) > excess_s / 3)

@@ -14,7 +14,10 @@ from rungauge.run.reader import Run
 LIBRARY = (
     r"/(site|dist)-packages/|/lib(64)?/python3[^/]*/|^<frozen |/torchinductor_[^/]*/|/bin/torchrun$"
 )
-_SYSTEM = r"^$|^\[|^\(|^/(usr/)?lib|/lib(mpi|open-pal|open-rte|uc[pst]|g?omp|iomp|rungauge)|/python3[\d.]*t?$"
+_SYSTEM = (
+    r"^$|^\[|^\(|^/(usr/)?lib|/python3[\d.]*t?$"
+    r"|/lib(mpi|open-pal|open-rte|uc[pst]|g?omp|iomp|rungauge)"
+)
 
 OWN_LINES = f"""
 SELECT stack, arg_min(name, depth) AS function, min(depth) AS depth,
@@ -78,7 +81,10 @@ def during(run: Run, process: int, cover: Cover | None) -> Lines:
 
     def within(source: str, time: str) -> str:
         own = f"(SELECT *, 1 AS one FROM {source} WHERE process = {process})"
-        return f"{own} e ASOF JOIN {windows} w ON e.one = w.one AND {time} >= began WHERE {time} < ended"
+        return (
+            f"{own} e ASOF JOIN {windows} w ON e.one = w.one AND {time} >= began WHERE "
+            f"{time} < ended"
+        )
 
     if run.imported:
         hosts = (

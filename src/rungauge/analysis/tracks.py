@@ -127,10 +127,13 @@ def _fetch(run: Run, limit: int | None) -> tuple[Columns, int, int | None]:
         shortest = int(run.columns(sql)["ns"][0])
     texts = ", ".join(f"(hash({c}) >> 1)::BIGINT AS {c}" for c in ("name", "inputs", "called_from"))
     ties = f"duration_ns = {shortest} AND hash(id) % {total} < {(limit or 0) // 20}"
+    longer = f"(duration_ns <= {shortest}) IS NOT true OR {ties}"
     events = run.columns(
-        f"""SELECT id, parent, process, tid, device, stream, step, start_ns, duration_ns, bytes, peer,
+        f"""SELECT id, parent, process, tid, device, stream, step, start_ns, duration_ns, bytes,
+                peer,
                    correlation, list_position({kinds}, kind) - 1 AS kind, {texts}
-            FROM events WHERE {"true" if shortest is None else f"(duration_ns <= {shortest}) IS NOT true OR {ties}"}"""
+            FROM events WHERE
+                {"true" if shortest is None else longer}"""
     )
     return events, total, shortest
 

@@ -85,7 +85,7 @@ def profile(command: tuple[str, ...], quiet: bool, as_json: bool, **options: Any
 
 
 def _tread_lightly() -> None:
-    """This process is ours alone, and shares its CPUs with the job. Neither setting reaches that."""
+    """This process is ours, and shares its CPUs with the job. Neither setting reaches the job."""
     import ctypes
 
     os.putenv("OPENBLAS_NUM_THREADS", "1")  # Its threads spin as NumPy loads.

@@ -92,7 +92,8 @@ def _devices(summary: Summary) -> Iterator[RenderableType]:
         *figures("rank", "compute", "comm.", "overlap", "memory", "idle"), label("idle for")
     )
     for rank in _shown(ranks):
-        assert (own := rank.device)
+        own = rank.device
+        assert own
         shares = own.compute_s, own.communication_s, own.overlap_s, own.memory_s, own.idle_s
         grid.add_row(
             str(rank.rank), *(f"{s / own.covered_s:.0%}" for s in shares), wording.idleness(own)

@@ -17,7 +17,8 @@ BACKWARD = re.compile(r"^(autograd::engine|torch::autograd::|torch\.distributed\
 _COLLECTIVE = re.compile(r"(gloo|nccl|xccl|ucc|mpi|hccl|mccl|cncl|oneccl_bindings_for_pytorch):")
 _RANGES = re.compile(rf"{PROFILER_STEP}|enumerate\(DataLoader\)|Optimizer\.")
 _PHASES = {
-    Phase.DATA: r"enumerate\(DataLoader\).*|data|data[ _-]?load(er|ing)?|(load|get|next)[ _-](batch|data)",
+    Phase.DATA: r"enumerate\(DataLoader\).*|data|data[ _-]?load(er|ing)?"
+    r"|(load|get|next)[ _-](batch|data)",
     Phase.OPTIMIZER: r"Optimizer\..*|optimi[sz]er([ _.-]step)?",
     Phase.FORWARD: r"(\w+\.)?forward([ _-]pass)?|fwd",
     Phase.BACKWARD: r"(loss\.)?backward([ _-]pass)?|bwd",

@@ -13,7 +13,8 @@ from rungauge.run.records import Kind, Phase, StepSource
 from rungauge.run.tables import NULL, Column, Columns
 
 _STEP = re.compile(
-    rf"(?:{pytorch.PROFILER_STEP}|(?:train(?:ing)?[ _-]?)?(?:step|iter(?:ation)?|batch)[ _#:=-]*)(\d{{0,15}})",
+    rf"(?:{pytorch.PROFILER_STEP}|(?:train(?:ing)?[ _-]?)?(?:step|iter(?:ation)?|batch)[ _#:=-]*)"
+    r"(\d{0,15})",
     re.I,
 )
 _SHORTEST_WAIT_NS = 50_000

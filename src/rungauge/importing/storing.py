@@ -97,7 +97,8 @@ class Storing:
 
     def _span(self) -> tuple[int, int]:
         self._spans = self._fetch(
-            f"""SELECT process, min(start_ns) AS first, max(start_ns + greatest(duration_ns, 0)) AS last
+            f"""SELECT process, min(start_ns) AS first, max(start_ns + greatest(duration_ns,
+                    0)) AS last
                 FROM raw JOIN tracks USING (track) WHERE lane <> {NULL} GROUP BY process"""
         )
         pieces = (piece for pieces in self._trace.readings.values() for piece in pieces)
@@ -163,7 +164,7 @@ class Storing:
         return events
 
     def _nest(self, events: Columns, held: int) -> Column:
-        """Returns their ends. An event is in the one that holds its middle, as times are rounded."""
+        """Returns their ends. Times are rounded, so an event is in what holds its middle."""
         starts, durations, on_host = (
             events["start_ns"],
             events["duration_ns"],
@@ -199,7 +200,8 @@ class Storing:
     def _store_events(self, advance: Advance) -> None:
         database = self._trace.database
         [(total,)] = database.execute(
-            f"""CREATE OR REPLACE TABLE sorted AS SELECT raw.*, lane FROM raw JOIN tracks USING (track)
+            f"""CREATE OR REPLACE TABLE sorted AS SELECT raw.*, lane FROM raw
+                JOIN tracks USING (track)
                 JOIN labels USING (label) WHERE lane <> {NULL} AND step = 0
                 ORDER BY lane, start_ns, duration_ns <> {NULL}, duration_ns DESC, raw.rowid"""
         ).fetchall()

@@ -62,7 +62,8 @@ class Redacted(Run):
                 process.gaps = {name: self._message(gap) for name, gap in process.gaps.items()}
         changed = {key: new for key, text in texts.items() if (new := self.text(text)) != text}
         self.database.connection.execute(
-            f"UPDATE _name SET text = n.text FROM ({tables.select_names(changed)}) n WHERE _name.id = n.id"
+            f"UPDATE _name SET text = n.text FROM ({tables.select_names(changed)}) n WHERE "
+            "_name.id = n.id"
         )
         # Arguments and the names of imported files can hold anything, so they all go.
         command = self.text(secrets.program_name(original.command)).split()

@@ -53,7 +53,10 @@ def saving(finding: Finding, summary: Summary) -> str:
     if finding.saving_s is None:
         return ""
     each = " a step" if summary.step_s else ""
-    return f"fixing it saves about {units.format_seconds(finding.saving_s)}{each} ({finding.share:.0%})"
+    return (
+        f"fixing it saves about {units.format_seconds(finding.saving_s)}{each} "
+        f"({finding.share:.0%})"
+    )
 
 
 def no_findings(summary: Summary) -> str:
@@ -106,7 +109,10 @@ def comparison(found: Compared) -> tuple[str, str]:
     )
     moved = [c for c in found.phases or found.device if c.change_s * (overall.ratio - 1) > 0]
     if moved and overall.verdict in ("faster", "slower"):
-        detail += f" The largest part of that is {moved[0].name}: {units.format_change(moved[0].change_s)}."
+        detail += (
+            f" The largest part of that is {moved[0].name}: "
+            f"{units.format_change(moved[0].change_s)}."
+        )
     return headline, detail
 
 

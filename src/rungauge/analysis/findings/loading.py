@@ -28,7 +28,10 @@ def _advice(study: Study, rank: int, busy_s: float) -> str:
             f"persistent_workers=True), or {cheaper}."
         )
     have = f"Its {counted(workers, 'worker')} cannot" if workers else "The workers cannot"
-    return f"{have} keep up. Raise num_workers if CPUs are idle, set persistent_workers=True, or {cheaper}."
+    return (
+        f"{have} keep up. Raise num_workers if CPUs are idle, set persistent_workers=True, "
+        f"or {cheaper}."
+    )
 
 
 def data_loading(study: Study) -> Iterator[Finding]:

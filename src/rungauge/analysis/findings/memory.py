@@ -54,7 +54,10 @@ def growth(study: Study) -> Iterator[Finding]:
     capacity = study.run.recorders[0].machine.get("memory_bytes")
     left = ""
     if subject == "Host memory" and isinstance(capacity, int):
-        left = f" At that pace it fills the node in {max(capacity - values[-1], 0) / slope:,.0f} more steps."
+        left = (
+            " At that pace it fills the node in "
+            f"{max(capacity - values[-1], 0) / slope:,.0f} more steps."
+        )
     yield Finding(
         id="memory-growth",
         rank=rank if len(study.ranks) > 1 else None,

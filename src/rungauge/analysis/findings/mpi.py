@@ -26,7 +26,8 @@ def _mpi_times(study: Study) -> tuple[list[int], Floats, Floats]:
            )
            SELECT rank, (any_value(span) - sum(total_ns)) / 1e9,
                   coalesce(sum(total_ns) FILTER (NOT regexp_matches(name, ?)), 0) / 1e9
-           FROM _mpi_totals JOIN spans USING (rank) WHERE total_ns IS NOT NULL GROUP BY rank ORDER BY rank""",
+           FROM _mpi_totals JOIN spans USING (rank) WHERE total_ns IS NOT NULL GROUP BY rank
+           ORDER BY rank""",
         [_NOT_MESSAGES],
     )
     found = np.array(rows, float).reshape(-1, 3)
@@ -42,7 +43,8 @@ def _heavier_line(study: Study, rank: int, ranks: int) -> sources.Line:
         if (line := sources.excess(own, 1, usual, ranks - 1)[0]).function:
             return line
     _, rows = run.rows(
-        "SELECT rank = ?, name, sum(self_s) FROM functions WHERE NOT starts_with(name, 'MPI_') GROUP BY ALL",
+        "SELECT rank = ?, name, sum(self_s) FROM functions WHERE NOT starts_with(name, "
+        "'MPI_') GROUP BY ALL",
         [rank],
     )
     own, usual = (
@@ -88,8 +90,14 @@ def mpi(study: Study) -> Iterator[Finding]:
     if (saving_s := float((talking - waited).min())) >= WORTH_FIXING * study.span_s:
         yield Finding(
             id="communication",
-            message=f"Every rank spends at least {format_seconds(saving_s)} on MPI messages.{busiest(study)}",
-            advice="Send fewer and larger messages, and overlap them with computing through MPI_Isend and MPI_Irecv.",
+            message=(
+                f"Every rank spends at least {format_seconds(saving_s)} on MPI "
+                f"messages.{busiest(study)}"
+            ),
+            advice=(
+                "Send fewer and larger messages, and overlap them with computing through "
+                "MPI_Isend and MPI_Irecv."
+            ),
             saving_s=saving_s,
             share=saving_s / study.span_s,
         )

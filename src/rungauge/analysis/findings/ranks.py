@@ -66,10 +66,14 @@ def straggler(study: Study) -> Iterator[Finding]:
     where = "outside the model's passes" if phase == "other" else f"in {phase}"
     advice = {
         "data": "Give it an equal share of the data, and check its storage and its loader's CPUs.",
-        "other": "Share out what only this rank does, such as logging or metrics, or move it to a thread.",
+        "other": (
+            "Share out what only this rank does, such as logging or metrics, or move it to "
+            "a thread."
+        ),
     }.get(
         phase,
-        "Even out the work, such as sequence lengths. If it is even, check the device's clocks and heat.",
+        "Even out the work, such as sequence lengths. If it is even, check the device's "
+        "clocks and heat.",
     )
     yield Finding(
         id="straggler",

@@ -24,7 +24,8 @@ def _oversubscription(study: Study) -> Finding | None:
         return None
     rows = run.query(
         """WITH queues AS (
-               SELECT process, (max(value) - min(value)) / (max(time_ns) - min(time_ns)) * 1e9 AS queued
+               SELECT process, (max(value) - min(value)) / (max(time_ns)
+                   - min(time_ns)) * 1e9 AS queued
                FROM counters WHERE name = 'queued_s' AND time_ns BETWEEN $1 - 5e8 AND $2 + 5e8
                GROUP BY process HAVING count(*) > 1
            ), kinds AS (
@@ -33,12 +34,15 @@ def _oversubscription(study: Study) -> Finding | None:
                FROM frames GROUP BY stack
            ), work AS (
                SELECT process, count(DISTINCT tid) FILTER (parallel) AS threads,
-                      sum(cpu_ns) FILTER ((parallel OR tid <> pid) AND spinning IS NOT true) AS shared,
+                      sum(cpu_ns) FILTER ((parallel OR tid <> pid)
+                          AND spinning IS NOT true) AS shared,
                       sum(cpu_ns) FILTER (tid = pid AND parallel IS NOT true) AS serial
-               FROM _native JOIN kinds USING (stack) WHERE time_ns BETWEEN $1 AND $2 GROUP BY process
+               FROM _native JOIN kinds USING (stack) WHERE time_ns BETWEEN $1 AND $2
+               GROUP BY process
            )
            SELECT node, sum(queued) AS queued, sum(threads) AS threads, max(threads) AS widest,
-                  count(*) FILTER (threads > 0) AS teams, sum(shared) AS shared, max(serial) AS serial
+                  count(*) FILTER (threads > 0) AS teams, sum(shared) AS shared,
+                      max(serial) AS serial
            FROM work JOIN _process USING (process) LEFT JOIN queues USING (process)
            WHERE rank IS NOT NULL GROUP BY node ORDER BY queued DESC LIMIT 1""",
         [start, end, _RUNTIME],
@@ -83,10 +87,12 @@ def _imbalance(study: Study) -> Finding | None:
     line = sources.hottest(sources.sampled(run, inside, [worst.name], native=True))
     return Finding(
         id="openmp-imbalance",
-        message=f"Threads wait {format_seconds(saving_s)} for those with more to do, most of all in "
-        f"the region in {worst.name}, which equal work would shorten by {worst.imbalance:.0%}."
+        message=f"Threads wait {format_seconds(saving_s)} for those with more to do, most of all "
+        f"in the region in {worst.name}, which equal work would shorten by {worst.imbalance:.0%}."
         f"{placed(line, ' The work is ')}{'.' * bool(line.function)}",
-        advice="Add schedule(dynamic) or schedule(guided) to its loop, or divide the work by its cost.",
+        advice=(
+            "Add schedule(dynamic) or schedule(guided) to its loop, or divide the work by its cost."
+        ),
         saving_s=saving_s,
         share=saving_s / study.span_s,
         source=line.place,

@@ -27,29 +27,31 @@ struct ompt_tool {
 /* OpenCL: places in cl_icd_dispatch, and constants from cl.h and cl_layer.h */
 #define OPENCL_ENTRIES(F)                                                                          \
     F(clCreateCommandQueue, 9)                                                                     \
-    F(clGetCommandQueueInfo, 12) F(clCreateBuffer, 14) F(clBuildProgram, 30)                       \
-        F(clGetKernelInfo, 39) F(clWaitForEvents, 41) F(clGetEventInfo, 42) F(clRetainEvent, 43)   \
-            F(clReleaseEvent, 44) F(clGetEventProfilingInfo, 45) F(clFinish, 47)                   \
-                F(clEnqueueReadBuffer, 48) F(clEnqueueWriteBuffer, 49) F(clEnqueueCopyBuffer, 50)  \
-                    F(clEnqueueReadImage, 51) F(clEnqueueWriteImage, 52) F(clEnqueueCopyImage, 53) \
-                        F(clEnqueueMapBuffer, 56) F(clEnqueueUnmapMemObject, 58)                   \
-                            F(clEnqueueNDRangeKernel, 59) F(clEnqueueTask, 60)                     \
-                                F(clEnqueueReadBufferRect, 86) F(clEnqueueWriteBufferRect, 87)     \
-                                    F(clEnqueueCopyBufferRect, 88) F(clCompileProgram, 98)         \
-                                        F(clLinkProgram, 99) F(clEnqueueFillBuffer, 102)           \
+    F(clGetCommandQueueInfo, 12)                                                                   \
+    F(clCreateBuffer, 14) F(clBuildProgram, 30) F(clGetKernelInfo, 39) F(clWaitForEvents, 41)      \
+        F(clGetEventInfo, 42) F(clRetainEvent, 43) F(clReleaseEvent, 44)                           \
+            F(clGetEventProfilingInfo, 45) F(clFinish, 47) F(clEnqueueReadBuffer, 48)              \
+                F(clEnqueueWriteBuffer, 49) F(clEnqueueCopyBuffer, 50) F(clEnqueueReadImage, 51)   \
+                    F(clEnqueueWriteImage, 52) F(clEnqueueCopyImage, 53) F(clEnqueueMapBuffer, 56) \
+                        F(clEnqueueUnmapMemObject, 58) F(clEnqueueNDRangeKernel, 59)               \
+                            F(clEnqueueTask, 60) F(clEnqueueReadBufferRect, 86)                    \
+                                F(clEnqueueWriteBufferRect, 87) F(clEnqueueCopyBufferRect, 88)     \
+                                    F(clCompileProgram, 98) F(clLinkProgram, 99)                   \
+                                        F(clEnqueueFillBuffer, 102)                                \
                                             F(clGetExtensionFunctionAddressForPlatform, 107)       \
                                                 F(clCreateCommandQueueWithProperties, 123)         \
                                                     F(clEnqueueSVMMemcpy, 129)                     \
                                                         F(clEnqueueSVMMemFill, 130)
 
-#define OPENCL_CONSTANTS(F)                                                                    \
-    F(QUEUE_DEVICE, 0x1091)                                                                    \
-    F(QUEUE_PROPERTIES, 0x1093) F(QUEUE_PROPERTIES_ARRAY, 0x1098) F(QUEUE_PROFILING_ENABLE, 2) \
-        F(KERNEL_FUNCTION_NAME, 0x1190) F(EVENT_COMMAND_QUEUE, 0x11D0)                         \
-            F(EVENT_COMMAND_EXECUTION_STATUS, 0x11D3) F(PROFILING_COMMAND_QUEUED, 0x1280)      \
-                F(PROFILING_COMMAND_START, 0x1282) F(PROFILING_COMMAND_END, 0x1283)            \
-                    F(PROFILING_INFO_NOT_AVAILABLE, -7) F(INVALID_VALUE, -30)                  \
-                        F(LAYER_API_VERSION, 0x4240) F(LAYER_API_VERSION_100, 100)
+#define OPENCL_CONSTANTS(F)                                                                        \
+    F(QUEUE_DEVICE, 0x1091)                                                                        \
+    F(QUEUE_PROPERTIES, 0x1093)                                                                    \
+    F(QUEUE_PROPERTIES_ARRAY, 0x1098) F(QUEUE_PROFILING_ENABLE, 2) F(KERNEL_FUNCTION_NAME, 0x1190) \
+        F(EVENT_COMMAND_QUEUE, 0x11D0) F(EVENT_COMMAND_EXECUTION_STATUS, 0x11D3)                   \
+            F(PROFILING_COMMAND_QUEUED, 0x1280) F(PROFILING_COMMAND_START, 0x1282)                 \
+                F(PROFILING_COMMAND_END, 0x1283) F(PROFILING_INFO_NOT_AVAILABLE, -7)               \
+                    F(INVALID_VALUE, -30) F(LAYER_API_VERSION, 0x4240)                             \
+                        F(LAYER_API_VERSION_100, 100)
 
 #define ENTRY(name, place) AT_##name = place,
 #define CONSTANT(name, value) OPENCL_##name = value,
@@ -104,14 +106,16 @@ enum {
 };
 enum { NO_PUSH_POP_TRACKING = -2 };
 
-#define NVTX_CORE(F)                                                                  \
-    F(MarkEx, 1)                                                                      \
-    F(MarkA, 2) F(RangeStartEx, 4) F(RangeStartA, 5) F(RangeEnd, 7) F(RangePushEx, 8) \
-        F(RangePushA, 9) F(RangePushW, 10) F(RangePop, 11)
-#define NVTX_DOMAINS(F)                                                                        \
-    F(DomainMarkEx, 1)                                                                         \
-    F(DomainRangeStartEx, 2) F(DomainRangeEnd, 3) F(DomainRangePushEx, 4) F(DomainRangePop, 5) \
-        F(DomainRegisterStringA, 10) F(DomainCreateA, 12)
+#define NVTX_CORE(F)                                                                       \
+    F(MarkEx, 1)                                                                           \
+    F(MarkA, 2)                                                                            \
+    F(RangeStartEx, 4) F(RangeStartA, 5) F(RangeEnd, 7) F(RangePushEx, 8) F(RangePushA, 9) \
+        F(RangePushW, 10) F(RangePop, 11)
+#define NVTX_DOMAINS(F)                                                                            \
+    F(DomainMarkEx, 1)                                                                             \
+    F(DomainRangeStartEx, 2)                                                                       \
+    F(DomainRangeEnd, 3) F(DomainRangePushEx, 4) F(DomainRangePop, 5) F(DomainRegisterStringA, 10) \
+        F(DomainCreateA, 12)
 
 struct nvtx_attributes {
     uint64_t unused[4];

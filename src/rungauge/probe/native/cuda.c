@@ -14,11 +14,12 @@
 #define FLUSH_US 250000
 #define LAUNCH_COST 4 /* In operators, for PyTorch's budget. */
 
-#define CUPTI_FUNCTIONS(F)                                                                    \
-    F(Subscribe)                                                                              \
-    F(Unsubscribe) F(EnableCallback) F(GetCallbackName) F(GetTimestamp)                       \
-        F(ActivityRegisterCallbacks) F(ActivityEnable) F(ActivityDisable) F(ActivityFlushAll) \
-            F(ActivityGetNextRecord) F(ActivityGetNumDroppedRecords)
+#define CUPTI_FUNCTIONS(F)                                                                \
+    F(Subscribe)                                                                          \
+    F(Unsubscribe)                                                                        \
+    F(EnableCallback) F(GetCallbackName) F(GetTimestamp) F(ActivityRegisterCallbacks)     \
+        F(ActivityEnable) F(ActivityDisable) F(ActivityFlushAll) F(ActivityGetNextRecord) \
+            F(ActivityGetNumDroppedRecords)
 
 #define DECLARE(name) int (*name)(word, word, word, word);
 static struct {

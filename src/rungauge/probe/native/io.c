@@ -84,15 +84,15 @@ typedef long (*function)(word, word, word, word, word, word);
 #define TRANSFER(name, action) TIMED(name, action, result < 0 ? 0 : result)
 
 TRANSFER(read, READ)
-TRANSFER(__read_chk, READ) TRANSFER(readv, READ) TRANSFER(pread, READ) TRANSFER(__pread_chk, READ)
-    TRANSFER(preadv, READ) TRANSFER(pread64, READ) TRANSFER(__pread64_chk, READ)
-        TRANSFER(preadv64, READ) TRANSFER(preadv64v2, READ) TRANSFER(write, WRITE)
-            TRANSFER(writev, WRITE) TRANSFER(pwrite, WRITE) TRANSFER(pwritev, WRITE)
-                TRANSFER(pwrite64, WRITE) TRANSFER(pwritev64, WRITE) TRANSFER(pwritev64v2, WRITE)
-                    TRANSFER(sendfile, WRITE) TRANSFER(sendfile64, WRITE) TIMED(fsync, SYNC, -1)
-                        TIMED(fdatasync, SYNC, -1)
+TRANSFER(__read_chk, READ)
+TRANSFER(readv, READ) TRANSFER(pread, READ) TRANSFER(__pread_chk, READ) TRANSFER(preadv, READ)
+    TRANSFER(pread64, READ) TRANSFER(__pread64_chk, READ) TRANSFER(preadv64, READ)
+        TRANSFER(preadv64v2, READ) TRANSFER(write, WRITE) TRANSFER(writev, WRITE)
+            TRANSFER(pwrite, WRITE) TRANSFER(pwritev, WRITE) TRANSFER(pwrite64, WRITE)
+                TRANSFER(pwritev64, WRITE) TRANSFER(pwritev64v2, WRITE) TRANSFER(sendfile, WRITE)
+                    TRANSFER(sendfile64, WRITE) TIMED(fsync, SYNC, -1) TIMED(fdatasync, SYNC, -1)
 
-                            static void opened(int file, int64_t began) {
+                        static void opened(int file, int64_t began) {
     forget(file);
     uint64_t id = name_of(file, OPEN);
     if (!id) return;
@@ -108,9 +108,9 @@ TRANSFER(__read_chk, READ) TRANSFER(readv, READ) TRANSFER(pread, READ) TRANSFER(
         return result;             \
     })
 OPENS(open, result)
-OPENS(open64, result) OPENS(openat, result) OPENS(openat64, result)
-    OPENS(fopen, result ? fileno((FILE *)result) : -1)
-        OPENS(fopen64, result ? fileno((FILE *)result) : -1)
+OPENS(open64, result)
+OPENS(openat, result) OPENS(openat64, result) OPENS(fopen, result ? fileno((FILE *)result) : -1)
+    OPENS(fopen64, result ? fileno((FILE *)result) : -1)
 
     /* Only a written file can be slow to close. */
     REPLACE(close,
@@ -165,7 +165,8 @@ static inline bool stays_in_buffer(const FILE *stream, enum action action, size_
         return result;                                                                        \
     })
 STREAMS(fread, READ, d, b, c)
-STREAMS(__fread_chk, READ, e, c, d) STREAMS(fwrite, WRITE, d, b, c)
+STREAMS(__fread_chk, READ, e, c, d)
+STREAMS(fwrite, WRITE, d, b, c)
 
 #define FLUSHES(name, then)                                          \
     REPLACE(name, {                                                  \

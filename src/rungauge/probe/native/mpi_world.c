@@ -6,10 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define QUERIES(F)                                                                         \
-    F(Get_library_version)                                                                 \
-    F(Type_size_x) F(Get_elements_x) F(Comm_test_inter) F(Comm_group) F(Comm_remote_group) \
-        F(Comm_rank) F(Group_size) F(Group_translate_ranks) F(Group_free)
+#define QUERIES(F)                                                                       \
+    F(Get_library_version)                                                               \
+    F(Type_size_x)                                                                       \
+    F(Get_elements_x) F(Comm_test_inter) F(Comm_group) F(Comm_remote_group) F(Comm_rank) \
+        F(Group_size) F(Group_translate_ranks) F(Group_free)
 
 #define DECLARE(name) int (*name)(word, word, word, word, word);
 static struct {

@@ -299,9 +299,9 @@ EXPORT int clInitLayer(uint32_t count, void *const *target, uint32_t *our_count,
     COMMANDS(INSTALL)
     HOST_CALLS(INSTALL)
     INSTALL(clCreateCommandQueue)
-    INSTALL(clCreateCommandQueueWithProperties) INSTALL(clGetCommandQueueInfo)
-        INSTALL(clGetEventProfilingInfo)
-            INSTALL(clGetExtensionFunctionAddressForPlatform) *our_table = ours;
+    INSTALL(clCreateCommandQueueWithProperties)
+    INSTALL(clGetCommandQueueInfo) INSTALL(clGetEventProfilingInfo)
+        INSTALL(clGetExtensionFunctionAddressForPlatform) *our_table = ours;
     note_runtime("opencl", NULL);
     return 0;
 }

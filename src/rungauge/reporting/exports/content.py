@@ -33,6 +33,7 @@ def counters(run: Run) -> tuple[list[tuple[int, str]], list[tuple[int, int, floa
     name = "name || coalesce(' (device ' || device || ')', '')"
     _, series = run.rows(f"SELECT DISTINCT process, {name} FROM counters ORDER BY ALL")
     _, rows = run.rows(
-        f"SELECT dense_rank() OVER (ORDER BY process, {name}) - 1, time_ns, value FROM counters ORDER BY ALL"
+        f"SELECT dense_rank() OVER (ORDER BY process, {name}) - 1, time_ns, value FROM "
+        "counters ORDER BY ALL"
     )
     return series, rows

@@ -39,7 +39,10 @@ def _profiles(
             for tid, own in threads.items():
                 yield {
                     "type": "sampled",
-                    "name": f"{names[process]}, {tracks.thread_name(run, process, tid)}: {profile.title}",
+                    "name": (
+                        f"{names[process]}, {tracks.thread_name(run, process, tid)}: "
+                        f"{profile.title}"
+                    ),
                     "startValue": 0,
                     "endValue": int(own["self_ns"].sum()),
                     "samples": [paths[node] for node in own["node"].tolist()],

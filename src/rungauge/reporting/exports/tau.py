@@ -44,7 +44,8 @@ def _lines(rows: list[tuple[tuple[str, ...], int, int]]) -> list[str]:
     ):
         group = "MPI" if key[-1].startswith("MPI_") else "TAU_DEFAULT"
         found.append(
-            f'"{" => ".join(key)}" {calls or max(children, 1)} {children} {self_ns / 1000:.0f} {total_ns / 1000:.0f} 0 '
+            f'"{" => ".join(key)}" {calls or max(children, 1)} {children} '
+            f"{self_ns / 1000:.0f} {total_ns / 1000:.0f} 0 "
             f'GROUP="{"TAU_CALLPATH|" * (len(key) > 1)}{group}" '
         )
     return found
@@ -87,7 +88,10 @@ def write(run: Run, path: Path, progress: Progress) -> None:
                     own["self_ns"].tolist(),
                     strict=True,
                 )
-                thread = f"{names[process]}, {content.thread_name(run, profile, process, tid)}: {profile.title}"
+                thread = (
+                    f"{names[process]}, {content.thread_name(run, profile, process, tid)}: "
+                    f"{profile.title}"
+                )
                 facts = {"Hostname": nodes[process], "Thread": thread}
                 file = path / f"profile.{rank}.0.{threads[rank]}"
                 file.write_text(_document(_lines(list(rows)), facts), "utf-8")

@@ -17,7 +17,7 @@ from rungauge.run.reader import Run
 from rungauge.version import VERSION
 
 _SIGNATURE = '<meta name="generator" content="rungauge'
-_SCRIPTS = ("core", "charts", "tables", "timeline", "flame", "main")
+_SCRIPTS = ("core", "charts", "steps", "tables", "events", "bars", "timeline", "flame", "main")
 
 
 def _asset(name: str) -> str:

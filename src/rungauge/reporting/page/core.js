@@ -7,7 +7,8 @@ const PHASE_ORDER = [1, 2, 3, 4, 5, 0];
 
 // Reads what payload.py wrote.
 async function unpack(text) {
-  const letters = atob(text), packed = new Uint8Array(letters.length);
+  const letters = atob(text),
+    packed = new Uint8Array(letters.length);
   for (let i = 0; i < letters.length; i++) packed[i] = letters.charCodeAt(i);
   const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
@@ -17,11 +18,12 @@ async function unpack(text) {
     for (let plane = width - 1; plane >= 0; plane--) {
       const from = body + at + plane * count;
       if (plane) for (let i = 0; i < count; i++) values[i] = values[i] * 256 + bytes[from + i];
-      else for (let i = 0, sum = 0; i < count; i++) {
-        const half = values[i] * 128 + (bytes[from + i] >> 1);
-        const value = bytes[from + i] & 1 ? -half - 1 : half;
-        values[i] = rising ? (sum += value) : value;
-      }
+      else
+        for (let i = 0, sum = 0; i < count; i++) {
+          const half = values[i] * 128 + (bytes[from + i] >> 1);
+          const value = bytes[from + i] & 1 ? -half - 1 : half;
+          values[i] = rising ? (sum += value) : value;
+        }
     }
     return values;
   }
@@ -33,9 +35,29 @@ function scaled(value, scales) {
   const [scale, unit] = scales.find(([s]) => Math.abs(value) >= s * 0.9995) ?? scales.at(-1);
   return value ? `${+(value / scale).toPrecision(3)} ${unit}`.trim() : "0";
 }
-const duration = (ns) => scaled(ns, [[36e11, "h"], [1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]]);
-const size = (bytes) => scaled(bytes, [[1e12, "TB"], [1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]]);
-const amount = (value) => scaled(value, [[1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""]]);
+const duration = (ns) =>
+  scaled(ns, [
+    [36e11, "h"],
+    [1e9, "s"],
+    [1e6, "ms"],
+    [1e3, "µs"],
+    [1, "ns"],
+  ]);
+const size = (bytes) =>
+  scaled(bytes, [
+    [1e12, "TB"],
+    [1e9, "GB"],
+    [1e6, "MB"],
+    [1e3, "kB"],
+    [1, "B"],
+  ]);
+const amount = (value) =>
+  scaled(value, [
+    [1e9, "G"],
+    [1e6, "M"],
+    [1e3, "k"],
+    [1, ""],
+  ]);
 const count = (value) => value.toLocaleString("en-US");
 const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
@@ -43,7 +65,10 @@ const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)
 // A C++ signature without what would fill the page.
 function shortName(name) {
   if (!/^void |::.*[<(]|^\w+\(.+\)$/.test(name)) return name;
-  return name.replace(/^void |\(anonymous namespace\)::/g, "").replace(/<.*/s, "<…>").replace(/(?<=\w)\(.*/s, "");
+  return name
+    .replace(/^void |\(anonymous namespace\)::/g, "")
+    .replace(/<.*/s, "<…>")
+    .replace(/(?<=\w)\(.*/s, "");
 }
 
 function element(tag, properties = {}, ...children) {
@@ -70,7 +95,8 @@ function lowerBound(values, value, from = 0, to = values.length) {
 
 // Round values from `low` to `high`, about `wanted` of them.
 function ticks(low, high, wanted) {
-  const rough = (high - low) / wanted || 1, power = 10 ** Math.floor(Math.log10(rough));
+  const rough = (high - low) / wanted || 1,
+    power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   const first = Math.ceil(low / step);
   return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step);
@@ -90,9 +116,12 @@ const theme = {
 // Clears the canvas and gives its context, in CSS pixels.
 function surface(canvas, height) {
   canvas.style.height = `${height}px`;
-  const ratio = devicePixelRatio, width = canvas.clientWidth, context = canvas.getContext("2d");
+  const ratio = devicePixelRatio,
+    width = canvas.clientWidth,
+    context = canvas.getContext("2d");
   const [across, down] = [width, height].map((length) => Math.round(length * ratio));
-  if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
+  if (canvas.width !== across || canvas.height !== down)
+    Object.assign(canvas, { width: across, height: down });
   context.setTransform(ratio, 0, 0, ratio, 0, 0);
   context.clearRect(0, 0, width, height);
   Object.assign(context, { font: FONT, textBaseline: "middle", textAlign: "left", globalAlpha: 1 });
@@ -117,7 +146,9 @@ function caption(context, text, x, y, width) {
 
 function legend(paragraph, entries) {
   const swatch = (colour) => element("i", { style: `background:${colour}` });
-  paragraph.replaceChildren(...entries.map(([name, colour]) => element("span", {}, swatch(colour), name)));
+  paragraph.replaceChildren(
+    ...entries.map(([name, colour]) => element("span", {}, swatch(colour), name)),
+  );
 }
 
 // `describe(x, y)` gives lines of text, or nothing.
@@ -128,7 +159,10 @@ function explain(canvas, describe) {
     const lines = !event.buttons && describe(event.offsetX, event.offsetY);
     tip.hidden = !lines;
     if (!lines) return;
-    tip.textContent = lines.filter(Boolean).map((line) => clipped(line, 400)).join("\n");
+    tip.textContent = lines
+      .filter(Boolean)
+      .map((line) => clipped(line, 400))
+      .join("\n");
     const above = event.clientY + tip.offsetHeight + 20 > innerHeight;
     tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 8)}px`;
     tip.style.top = `${event.clientY + (above ? -tip.offsetHeight - 10 : 16)}px`;
@@ -156,10 +190,16 @@ const selection = {
   title: "",
   window: [0, Infinity],
   listeners: [],
-  get bounds() { return this.range ?? this.window; },
-  hasRank(rank) { return this.rank === null || this.rank === rank; },
+  get bounds() {
+    return this.range ?? this.window;
+  },
+  hasRank(rank) {
+    return this.rank === null || this.rank === rank;
+  },
   // A time of -1 is that of a profile, which has none.
-  hasTime(time) { return time === -1 || (time >= this.bounds[0] && time < this.bounds[1]); },
+  hasTime(time) {
+    return time === -1 || (time >= this.bounds[0] && time < this.bounds[1]);
+  },
   set(change) {
     Object.assign(this, change);
     for (const listener of this.listeners) listener(change);

@@ -87,7 +87,8 @@ def _opening(study: Study, number: int) -> tuple[int, int] | None:
     """A typical step. If only some have their operators, it is the next of those."""
     found: list[tuple[int, int]] = []
     for part in study.steppers:
-        assert (own := part.series)
+        own = part.series
+        assert own
         detailed = np.flatnonzero(own.best_of(own.steps["has_operators"] == 1) | part.traced)
         rows = detailed if len(detailed) else np.arange(len(own.numbers))
         if not found:
@@ -162,7 +163,8 @@ def _profiles(run: Run, sampled: list[trees.Profile]) -> list[Data]:
         if profile.name == "wall":
             # Other threads mostly sleep, and would bury the ones that the job waits for.
             leading = run.columns(
-                "SELECT process, pid FROM processes WHERE role IN ('main', 'process') ORDER BY process"
+                "SELECT process, pid FROM processes WHERE role IN ('main', 'process') ORDER "
+                "BY process"
             )
             at = np.searchsorted(leading["process"], rows["process"]).clip(
                 max=len(leading["pid"]) - 1
@@ -233,7 +235,8 @@ def _baseline(study: Study, current: Study) -> dict[str, Data]:
 def _totals(run: Run, window: tuple[int, int]) -> list[tuple[Any, ...]]:
     """Exact, however the timeline was thinned."""
     return run.rows(
-        f"""SELECT rank, kind, name, count(*), sum(self_ns)::DOUBLE, sum(duration_ns)::DOUBLE AS total,
+        f"""SELECT rank, kind, name, count(*), sum(self_ns)::DOUBLE,
+                sum(duration_ns)::DOUBLE AS total,
                    sum(bytes)::DOUBLE
             FROM events WHERE kind <> 'step' AND start_ns >= ? AND start_ns < ?
             GROUP BY ALL ORDER BY total DESC, rank, kind, name LIMIT {_MOST_TOTALS}""",
@@ -249,7 +252,8 @@ def _counters(run: Run) -> list[Data]:
         """SELECT name, process, rank, device, list(time_ns ORDER BY time_ns) AS time,
                   list(value ORDER BY time_ns) AS value
            FROM (SELECT name, process, rank, device, max(time_ns) AS time_ns, max(value) AS value
-                 FROM counters WHERE rank IS NOT NULL GROUP BY name, process, rank, device, time_ns // ?)
+                 FROM counters WHERE rank IS NOT NULL GROUP BY name, process, rank, device,
+                     time_ns // ?)
            GROUP BY ALL HAVING count(*) > 1 ORDER BY name, rank, process, device""",
         [width],
     )
@@ -269,7 +273,8 @@ def _counters(run: Run) -> list[Data]:
 def _messages(run: Run) -> Data | None:
     [(pairs,)] = run.rows("SELECT count(*) FROM messages WHERE rank IS NOT NULL")[1]
     width = run.end_ns // max(min(_MOST_SAMPLES // max(pairs, 1), _SLICES), 1) + 1
-    timed = f"""SELECT rank, peer, min(start_ns) AS time, count(*) AS messages, sum(bytes)::BIGINT AS bytes
+    timed = f"""SELECT rank, peer, min(start_ns) AS time, count(*) AS messages,
+                    sum(bytes)::BIGINT AS bytes
                 FROM _spans WHERE peer IS NOT NULL AND rank IS NOT NULL AND name ILIKE '%send%'
                 GROUP BY rank, peer, start_ns // {width} ORDER BY time"""
     untimed = "SELECT *, NULL::BIGINT AS time FROM messages"

@@ -59,7 +59,10 @@ def tiles(summary: Summary) -> list[tuple[str, str, str]]:
         low, high = map(units.format_seconds, (spread.p5_s, spread.p95_s))
         within = f"90% within {low} to {high}" if spread.stdev_s is not None else "from one step"
         found.append(("Step", units.format_seconds(slowest.step_s), within))
-        warm_up = f"{slowest.warm_up_steps} set apart as warm-up ({units.format_seconds(slowest.warm_up_s or 0)})"
+        warm_up = (
+            f"{slowest.warm_up_steps} set apart as warm-up "
+            f"({units.format_seconds(slowest.warm_up_s or 0)})"
+        )
         found.append(
             (
                 "Steps",
@@ -82,6 +85,7 @@ def tiles(summary: Summary) -> list[tuple[str, str, str]]:
 
 def _steps(summary: Summary) -> list[Table]:
     path, slow = summary.critical_path, summary.slow_steps
+    subject = "the run" if not path or path.step is None else f"step {path.step}, a typical one,"
     used = [(rank.rank, rank.device) for rank in summary.ranks if rank.device]
     return [
         _table(
@@ -103,7 +107,7 @@ def _steps(summary: Summary) -> list[Table]:
         ),
         _table(
             "Critical path",
-            f"What the end of {'the run' if not path or path.step is None else f'step {path.step}, a typical one,'} waited for. Only these can shorten it.",
+            f"What the end of {subject} waited for.",
             "time s, share %, rank id, doing",
             (
                 (p.seconds, p.seconds / path.length_s, p.rank, p.what)
@@ -115,7 +119,8 @@ def _steps(summary: Summary) -> list[Table]:
         ),
         _table(
             "Slow steps",
-            f"{units.counted(slow.count, 'step')} stood out, for {units.format_seconds(slow.excess_s)} more in all.",
+            f"{units.counted(slow.count, 'step')} stood out, for "
+            f"{units.format_seconds(slow.excess_s)} more in all.",
             "step id, time s, over median ±, what differed",
             (
                 (s.step, s.duration_s, s.excess_s, wording.slow_step(s, len(summary.ranks)))
@@ -124,8 +129,10 @@ def _steps(summary: Summary) -> list[Table]:
         ),
         _table(
             "Collectives",
-            f"Means {'a step' if summary.step_s else 'a rank'}, hidden time included. Waiting is for the last rank to arrive.",
-            "time s, transfer s, waiting s, calls #, size B, rate B/s, bus rate B/s, ranks #, group, collective",
+            f"Means {'a step' if summary.step_s else 'a rank'}, hidden time included. "
+            "Waiting is for the last rank to arrive.",
+            "time s, transfer s, waiting s, calls #, size B, rate B/s, bus rate B/s, ranks "
+            "#, group, collective",
             (
                 (
                     c.total_s,

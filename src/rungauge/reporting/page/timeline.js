@@ -1,98 +1,74 @@
-// The timeline. A lane is one depth of one track: events in order, none overlapping another.
+// The timeline.
 
-const KIND_HUES = { step: 215, op: 212, annotation: 95, collective: 305, kernel: 172, memcpy: 38, memset: 38, runtime: 22, openmp: 255, mpi: 305, io: 50, function: 140 };
-
-function eventsOf(data) {
-  const { tracks, lanes: given, start, length, node, tree, kinds } = data.timeline;
-  const lanes = Array.from(given.first, (first, i) => ({ first, last: given.first[i + 1] ?? start.length, depth: given.depth[i], track: tracks[given.track[i]] }));
-  const own = length.slice();
-  lanes.forEach((lane, n) => {
-    (lane.track.lanes ??= []).push(lane);
-    if (!lane.depth || lane.track.device) return;
-    for (let i = lane.first, parent = lanes[n - 1].first; i < lane.last; i++) {
-      while (parent + 1 < lane.first && start[parent + 1] <= start[i]) parent++;
-      own[parent] = Math.max(own[parent] - length[i], 0);
-    }
-  });
-  const [from, to] = [0, 1].map((edge) => (lane, bounds) => lowerBound(start, bounds[edge], lane.first, lane.last));
-  return {
-    ...data.timeline, lanes, own,
-    kind: (i) => kinds[node[i]],
-    name: (i) => tree.names[tree.frame[node[i]]],
-    laneOf: (i) => lanes[lowerBound(given.first, i + 1) - 1],
-    eachSelected(visit, bounds = selection.bounds) {
-      for (const lane of lanes.filter((lane) => selection.hasRank(lane.track.rank))) {
-        for (let i = from(lane, bounds), last = to(lane, bounds); i < last; i++) visit(i, lane.track);
-      }
-    },
-  };
-}
+const KIND_HUES = {
+  step: 215,
+  op: 212,
+  annotation: 95,
+  collective: 305,
+  kernel: 172,
+  memcpy: 38,
+  memset: 38,
+  runtime: 22,
+  openmp: 255,
+  mpi: 305,
+  io: 50,
+  function: 140,
+};
 
 function timeline(data, section, events) {
-  const GUTTER = 190, RULER = 22, ROW = 17, FOLDED = 3;
-  const canvas = $("canvas", section), viewport = $(".viewport", section), search = $("[type=search]", section), path = $(".path", section);
-  const { start, length, node, tree, tracks } = events, unfinished = new Set(events.unfinished);
-  const short = tree.names.map(shortName), hashes = tree.names.map(hashOf), talks = tree.names.map((name) => /^[nr]ccl/.test(name));
+  const RULER = 22,
+    FOLDED = 3;
+  const canvas = $("canvas", section),
+    viewport = $(".viewport", section),
+    path = $(".path", section);
+  const { start, length, node, tree, tracks } = events,
+    unfinished = new Set(events.unfinished);
+  const short = tree.names.map(shortName),
+    hashes = tree.names.map(hashOf),
+    talks = tree.names.map((name) => /^[nr]ccl/.test(name));
   const colours = Array.from(tree.frame, (frame, n) => {
-    const kind = data.kind_names[events.kinds[n]], hue = talks[frame] ? KIND_HUES.collective : KIND_HUES[kind];
-    return kind === "step" ? "#b4bdca" : `hsl(${hue + (hashes[frame] % 3) * 7 - 7} 58% ${62 + (hashes[frame] % 4) * 4}%)`;
+    const kind = data.kind_names[events.kinds[n]],
+      hue = talks[frame] ? KIND_HUES.collective : KIND_HUES[kind];
+    return kind === "step"
+      ? "#b4bdca"
+      : `hsl(${hue + (hashes[frame] % 3) * 7 - 7} 58% ${62 + (hashes[frame] % 4) * 4}%)`;
   });
-  const phases = Map.groupBy(events.phases, (row) => row.process), stretches = Map.groupBy(events.path, (stretch) => stretch[0]);
-  let view = [0, data.end], rows = [], wide = 1, matches = null, focused = -1, dragged = null, pointer = null, pending = false;
+  const phases = Map.groupBy(events.phases, (row) => row.process),
+    stretches = Map.groupBy(events.path, (stretch) => stretch[0]);
+  let view = [0, data.end],
+    rows = [],
+    wide = 1,
+    matches = null,
+    focused = -1,
+    dragged = null,
+    pointer = null,
+    pending = false;
   const x = (time) => GUTTER + ((time - view[0]) / (view[1] - view[0])) * wide;
   const timeAt = (at) => view[0] + ((at - GUTTER) / wide) * (view[1] - view[0]);
 
   function layOut() {
     rows = [];
-    const shown = tracks.filter((track) => selection.hasRank(track.rank)), few = new Set(shown.map((t) => t.rank)).size < 3;
+    const shown = tracks.filter((track) => selection.hasRank(track.rank)),
+      few = new Set(shown.map((t) => t.rank)).size < 3;
     shown.forEach((track, n) => {
       if (track.process !== shown[n - 1]?.process) rows.push({ title: track.owner });
-      const depth = track.unfolded === undefined ? (few ? 2 * FOLDED : FOLDED - 1) : track.unfolded ? Infinity : 1;
+      const depth =
+        track.unfolded === undefined
+          ? few
+            ? 2 * FOLDED
+            : FOLDED - 1
+          : track.unfolded
+            ? Infinity
+            : 1;
       track.cut = track.lanes.length > depth;
       for (const lane of track.lanes.slice(0, depth)) rows.push({ track, lane });
-      if (!track.thread && !track.device && phases.has(track.process)) rows.push({ track, phases: phases.get(track.process) });
+      if (!track.thread && !track.device && phases.has(track.process))
+        rows.push({ track, phases: phases.get(track.process) });
     });
-    const whole = RULER + rows.length * ROW + 4, height = Math.min(whole, Math.max(innerHeight - 230, 300));
+    const whole = RULER + rows.length * ROW + 4,
+      height = Math.min(whole, Math.max(innerHeight - 230, 300));
     viewport.style.height = `${height + 1}px`;
     $(".spacer", section).style.height = `${whole - height}px`;
-  }
-
-  const sums = new Map();
-  function runningSum(lengths) {
-    let sum = 0;
-    if (!sums.has(lengths)) sums.set(lengths, lengths.map((value) => (sum += value) - value));
-    return sums.get(lengths);
-  }
-
-  // Thin events are drawn a pixel at a time, so a frame costs the same at any zoom. A pixel's bar
-  // is as tall as it is busy.
-  function drawRun(context, y, starts, lengths, first, last, colourOf, nameOf) {
-    const perPixel = (view[1] - view[0]) / wide;
-    const before = runningSum(lengths);
-    let runFrom = 0, runTo = 0, runColour = null, runHeight = 0;
-    const flush = () => runColour && box(context, runColour, runFrom, y + ROW - 1 - runHeight, runTo - runFrom, runHeight);
-    for (let i = Math.max(first, lowerBound(starts, view[0], first, last) - 1); i < last && starts[i] < view[1]; i++) {
-      const from = Math.max(x(starts[i]), GUTTER), to = Math.min(x(starts[i] + lengths[i]), GUTTER + wide);
-      if (to < GUTTER) continue;
-      if (to - from >= 2) {
-        box(context, colourOf(i), from, y, to - from - 0.5, ROW - 1);
-        caption(context, nameOf(i), from, y + ROW / 2, to - from);
-        continue;
-      }
-      const pixel = Math.floor(from), next = lowerBound(starts, view[0] + (pixel + 1 - GUTTER) * perPixel, i + 1, last);
-      const end = lengths[next - 1] < 2 * perPixel ? next : Math.max(next - 1, i + 1);
-      let longest = i;
-      for (let other = i + 1; other < Math.min(end, i + 8); other++) if (lengths[other] > lengths[longest]) longest = other;
-      const busy = (before[end - 1] + lengths[end - 1] - before[i]) / perPixel;
-      const colour = colourOf(longest), height = 4 + 4 * Math.min(Math.round(3 * busy), 3);
-      if (pixel > runTo || colour !== runColour || height !== runHeight) {
-        flush();
-        [runFrom, runColour, runHeight] = [pixel, colour, height];
-      }
-      runTo = Math.max(pixel + 1, Math.min(to, pixel + 2));
-      i = end - 1;
-    }
-    flush();
   }
 
   function drawRow(context, { title, track, lane, phases }, y) {
@@ -103,17 +79,37 @@ function timeline(data, section, events) {
       context.font = FONT;
     } else if (phases) {
       label(context, "phases", 22, y + ROW / 2);
-      for (const { start, length, phase } of phases) drawRun(context, y, start, length, 0, start.length, () => PHASE_COLOURS[phase], () => data.phase_names[phase]);
+      for (const { start, length, phase } of phases)
+        drawRun(
+          view,
+          wide,
+          context,
+          y,
+          start,
+          length,
+          0,
+          start.length,
+          () => PHASE_COLOURS[phase],
+          () => data.phase_names[phase],
+        );
     } else {
       if (!lane.depth) label(context, clipped(track.name, 27), 22, y + ROW / 2);
-      if (!lane.depth && track.lanes.length > 1) label(context, track.cut ? "▸" : "▾", 9, y + ROW / 2);
-      const colourOf = (i) => (matches && !matches[tree.frame[node[i]]] ? theme.line : colours[node[i]]);
-      const nameOf = (i) => (events.step[i] < 0 ? short[tree.frame[node[i]]] : `step ${events.step[i]}`);
-      drawRun(context, y, start, length, lane.first, lane.last, colourOf, nameOf);
+      if (!lane.depth && track.lanes.length > 1)
+        label(context, track.cut ? "▸" : "▾", 9, y + ROW / 2);
+      const colourOf = (i) =>
+        matches && !matches[tree.frame[node[i]]] ? theme.line : colours[node[i]];
+      const nameOf = (i) =>
+        events.step[i] < 0 ? short[tree.frame[node[i]]] : `step ${events.step[i]}`;
+      drawRun(view, wide, context, y, start, length, lane.first, lane.last, colourOf, nameOf);
       const leads = track.device || (track.thread && !tracks[tracks.indexOf(track) - 1]?.thread);
-      for (const [, from, to, stream] of (path.checked && leads && !lane.depth && stretches.get(track.process)) || []) {
+      for (const [, from, to, stream] of (path.checked &&
+        leads &&
+        !lane.depth &&
+        stretches.get(track.process)) ||
+        []) {
         const left = Math.max(x(from), GUTTER);
-        if (stream === track.stream && x(to) > GUTTER) box(context, theme.bad, left, y + ROW - 5, Math.max(x(to) - left, 1), 4);
+        if (stream === track.stream && x(to) > GUTTER)
+          box(context, theme.bad, left, y + ROW - 5, Math.max(x(to) - left, 1), 4);
       }
     }
   }
@@ -121,29 +117,49 @@ function timeline(data, section, events) {
   const rowTop = (n) => RULER + n * ROW - viewport.scrollTop;
 
   function drawFocus(context) {
-    const places = [focused, events.launch[focused]].filter((i) => i >= 0).map((i) => {
-      const lane = events.laneOf(i), n = rows.findLastIndex((row) => row.lane?.track === lane.track && row.lane.depth <= lane.depth);
-      return [Math.max(x(start[i]), GUTTER), rowTop(n), Math.max(x(start[i] + length[i]), GUTTER), n];
-    }).filter((place) => place[3] >= 0);
+    const places = [focused, events.launch[focused]]
+      .filter((i) => i >= 0)
+      .map((i) => {
+        const lane = events.laneOf(i),
+          n = rows.findLastIndex(
+            (row) => row.lane?.track === lane.track && row.lane.depth <= lane.depth,
+          );
+        return [
+          Math.max(x(start[i]), GUTTER),
+          rowTop(n),
+          Math.max(x(start[i] + length[i]), GUTTER),
+          n,
+        ];
+      })
+      .filter((place) => place[3] >= 0);
     Object.assign(context, { strokeStyle: theme.ink, lineWidth: 1.5 }).beginPath();
     for (const [left, y] of places) context.lineTo(left, y + ROW / 2);
-    for (const [left, y, right] of places) context.rect(left, y, Math.max(right - left, 1), ROW - 1);
+    for (const [left, y, right] of places)
+      context.rect(left, y, Math.max(right - left, 1), ROW - 1);
     context.stroke();
   }
 
   function draw() {
     pending = false;
-    const height = viewport.clientHeight, [context, width] = surface(canvas, height);
+    const height = viewport.clientHeight,
+      [context, width] = surface(canvas, height);
     wide = width - GUTTER;
     const marks = ticks(...view, wide / 130);
     for (const time of marks) box(context, theme.line, Math.round(x(time)), RULER, 1, height);
     const first = Math.floor(viewport.scrollTop / ROW);
-    rows.slice(first, first + height / ROW + 1).forEach((row, n) => drawRow(context, row, rowTop(first + n)));
+    rows
+      .slice(first, first + height / ROW + 1)
+      .forEach((row, n) => drawRow(context, row, rowTop(first + n)));
     if (focused >= 0) drawFocus(context);
     box(context, theme.card, 0, 0, width, RULER);
-    const [scale, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([scale]) => view[1] >= scale) ?? [1, "ns"];
+    const [scale, unit] = [
+      [1e9, "s"],
+      [1e6, "ms"],
+      [1e3, "µs"],
+    ].find(([scale]) => view[1] >= scale) ?? [1, "ns"];
     const digits = Math.max(0, Math.ceil(-Math.log10((marks[1] - marks[0] || 1) / scale) - 1e-9));
-    for (const time of marks) label(context, `${(time / scale).toFixed(digits)} ${unit}`, x(time) + 3, RULER / 2);
+    for (const time of marks)
+      label(context, `${(time / scale).toFixed(digits)} ${unit}`, x(time) + 3, RULER / 2);
     label(context, `${duration(view[1] - view[0])} shown`, 0, RULER / 2);
     const range = dragged ?? selection.range;
     if (range) {
@@ -160,14 +176,17 @@ function timeline(data, section, events) {
   }
 
   function look(from, to) {
-    const span = Math.min(Math.max(to - from, 100), data.end * 1.02), left = Math.max(Math.min(from, data.end * 1.02 - span), 0);
+    const span = Math.min(Math.max(to - from, 100), data.end * 1.02),
+      left = Math.max(Math.min(from, data.end * 1.02 - span), 0);
     view = [left, left + span];
     redraw();
   }
   const frame = (from, to) => look(from - (to - from) * 0.03, to + (to - from) * 0.03);
   const pan = (share) => look(...view.map((time) => time + share * (view[1] - view[0])));
-  const zoom = (factor, about = timeAt(pointer ?? GUTTER + wide / 2)) => look(...view.map((time) => about + (time - about) * factor));
-  const rowAt = (y) => (y > RULER && rows[Math.floor((y - RULER + viewport.scrollTop) / ROW)]) || {};
+  const zoom = (factor, about = timeAt(pointer ?? GUTTER + wide / 2)) =>
+    look(...view.map((time) => about + (time - about) * factor));
+  const rowAt = (y) =>
+    (y > RULER && rows[Math.floor((y - RULER + viewport.scrollTop) / ROW)]) || {};
 
   function eventAt(at, y) {
     const { lane } = rowAt(y);
@@ -177,22 +196,31 @@ function timeline(data, section, events) {
   }
 
   explain(canvas, (at, y) => {
-    const i = eventAt(at, y), launch = events.launch[i];
+    const i = eventAt(at, y),
+      launch = events.launch[i];
     pointer = at > GUTTER ? at : null;
-    return i >= 0 && [
-      events.step[i] < 0 ? events.name(i) : `step ${events.step[i]}`,
-      `${data.kind_names[events.kind(i)]}, ${unfinished.has(i) ? "unfinished after " : ""}${duration(length[i])}` + (events.own[i] < length[i] ? `, ${duration(events.own[i])} its own` : ""),
-      events.bytes[i] >= 0 && size(events.bytes[i]) + (events.peer[i] >= 0 ? `, with rank ${events.peer[i]}` : ""),
-      launch >= 0 && `launched ${duration(Math.max(start[i] - start[launch], 0))} earlier by ${tree.names[tree.frame[tree.parent[node[launch]]]] ?? events.name(launch)}`,
-      events.texts[events.inputs[i]], events.texts[events.source[i]], tree.files[tree.frame[node[i]]],
-    ];
+    return (
+      i >= 0 && [
+        events.step[i] < 0 ? events.name(i) : `step ${events.step[i]}`,
+        `${data.kind_names[events.kind(i)]}, ${unfinished.has(i) ? "unfinished after " : ""}${duration(length[i])}` +
+          (events.own[i] < length[i] ? `, ${duration(events.own[i])} its own` : ""),
+        events.bytes[i] >= 0 &&
+          size(events.bytes[i]) + (events.peer[i] >= 0 ? `, with rank ${events.peer[i]}` : ""),
+        launch >= 0 &&
+          `launched ${duration(Math.max(start[i] - start[launch], 0))} earlier by ${tree.names[tree.frame[tree.parent[node[launch]]]] ?? events.name(launch)}`,
+        events.texts[events.inputs[i]],
+        events.texts[events.source[i]],
+        tree.files[tree.frame[node[i]]],
+      ]
+    );
   });
 
   draggable(canvas, ({ offsetX: from, offsetY: y, shiftKey }) => {
-    const origin = timeAt(from), { track } = rowAt(y);
+    const origin = timeAt(from),
+      { track } = rowAt(y);
     if (from < GUTTER) {
       if (track) track.unfolded = track.cut;
-      return layOut(), redraw();
+      return (layOut(), redraw());
     }
     return (at, done) => {
       const moved = Math.abs(at - from) > 3;
@@ -207,52 +235,76 @@ function timeline(data, section, events) {
   });
   canvas.ondblclick = ({ offsetX, offsetY }) => {
     const i = eventAt(offsetX, offsetY);
-    if (i >= 0) selection.set({ range: [start[i], start[i] + length[i] + 1], steps: null, title: short[tree.frame[node[i]]], reveal: true });
+    if (i >= 0)
+      selection.set({
+        range: [start[i], start[i] + length[i] + 1],
+        steps: null,
+        title: short[tree.frame[node[i]]],
+        reveal: true,
+      });
   };
-  canvas.addEventListener("wheel", (event) => {
-    if (event.ctrlKey || event.metaKey) zoom(Math.exp(Math.max(-30, Math.min(event.deltaY, 30)) / 100));
-    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(event.deltaX / wide);
-    else return;
-    event.preventDefault();
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      if (event.ctrlKey || event.metaKey)
+        zoom(Math.exp(Math.max(-30, Math.min(event.deltaY, 30)) / 100));
+      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(event.deltaX / wide);
+      else return;
+      event.preventDefault();
+    },
+    { passive: false },
+  );
   addEventListener("keydown", (event) => {
-    if (event.target.matches("[type=search], select") || event.ctrlKey || event.metaKey || event.altKey) return;
-    ({ KeyW: () => zoom(0.75), KeyS: () => zoom(1 / 0.75), KeyA: () => pan(-0.12), KeyD: () => pan(0.12) })[event.code]?.();
+    if (
+      event.target.matches("[type=search], select") ||
+      event.ctrlKey ||
+      event.metaKey ||
+      event.altKey
+    )
+      return;
+    ({
+      KeyW: () => zoom(0.75),
+      KeyS: () => zoom(1 / 0.75),
+      KeyA: () => pan(-0.12),
+      KeyD: () => pan(0.12),
+    })[event.code]?.();
   });
   viewport.onscroll = redraw;
   $(".all", section).onclick = () => look(0, data.end);
   path.parentNode.hidden = !events.path.length;
-  path.onchange = () => (path.checked ? frame(...[1, 2].map((edge) => Math[edge > 1 ? "max" : "min"](...events.path.map((s) => s[edge])))) : redraw());
+  path.onchange = () =>
+    path.checked
+      ? frame(
+          ...[1, 2].map((edge) =>
+            Math[edge > 1 ? "max" : "min"](...events.path.map((s) => s[edge])),
+          ),
+        )
+      : redraw();
 
-  const eachMatch = (visit) => events.eachSelected((i) => matches[tree.frame[node[i]]] && visit(i), [-Infinity, Infinity]);
-  search.oninput = () => {
-    const wanted = search.value.toLowerCase();
-    let found = 0, total = 0;
-    matches = wanted ? tree.names.map((name) => name.toLowerCase().includes(wanted)) : null;
-    if (matches) eachMatch((i) => (found++, (total += length[i])));
-    $(".matches", section).textContent = matches ? `${count(found)} found, ${duration(total)} in all` : "";
-    focused = -1;
-    redraw();
-  };
-  search.onkeydown = (event) => {
-    if (event.key !== "Enter" || !matches) return;
-    const before = (a, b) => b < 0 || start[a] < start[b] || (start[a] === start[b] && a < b);
-    let next = -1, first = -1;
-    eachMatch((i) => {
-      if (before(i, first)) first = i;
-      if ((focused < 0 ? start[i] >= view[0] : before(focused, i)) && before(i, next)) next = i;
-    });
-    if ((focused = next < 0 ? first : next) < 0) return;
-    const lane = events.laneOf(focused);
-    if (!rows.some((row) => row.lane === lane)) lane.track.unfolded = true;
-    layOut();
-    viewport.scrollTop = rows.findIndex((row) => row.lane === lane) * ROW - viewport.clientHeight / 2;
-    look(start[focused] - 2 * length[focused], start[focused] + 3 * length[focused]);
-  };
+  searchEvents(section, events, {
+    mark(found) {
+      [matches, focused] = [found, -1];
+      redraw();
+    },
+    from: () => view[0],
+    show(i) {
+      const lane = events.laneOf((focused = i));
+      if (!rows.some((row) => row.lane === lane)) lane.track.unfolded = true;
+      layOut();
+      const top = rows.findIndex((row) => row.lane === lane) * ROW;
+      viewport.scrollTop = top - viewport.clientHeight / 2;
+      look(start[i] - 2 * length[i], start[i] + 3 * length[i]);
+    },
+  });
 
   const present = new Set(events.kinds);
-  const named = data.kind_names.filter((kind, n) => present.has(n) && !["step", "memset"].includes(kind));
-  legend($(".legend", section), named.map((kind) => [kind === "op" ? "operator" : kind, `hsl(${KIND_HUES[kind]} 58% 66%)`]));
+  const named = data.kind_names.filter(
+    (kind, n) => present.has(n) && !["step", "memset"].includes(kind),
+  );
+  legend(
+    $(".legend", section),
+    named.map((kind) => [kind === "op" ? "operator" : kind, `hsl(${KIND_HUES[kind]} 58% 66%)`]),
+  );
   if (data.timeline.opening) frame(...data.timeline.opening);
   return (change = {}) => {
     layOut();
