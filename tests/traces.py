@@ -64,13 +64,17 @@ class Kineto:
         return Path(path)
 
 
-def training(rank=0, world=1, data=0, late=0, slowest=0, transfer=0, steps=6, layer="gemm"):
+def training(
+    rank=0, world=1, data=0, late=0, slowest=0, transfer=0, steps=6, layer="gemm", turns=False
+):
     """A step is `data`, 4 ms of forward, 6 of backward, an all-reduce, and 1 ms of optimizer.
 
-    This rank's backward is `late` longer, and the latest rank's is `slowest` longer.
+    This rank's backward is `late` longer, and the latest rank's is `slowest` longer. With
+    `turns`, each is the latest in turn.
     """
     trace, now = Kineto(rank, world), 1000
     for step in range(1, steps + 1):
+        late = slowest * (step % world == rank) if turns else late
         began, forward = now, now + data + 20
         backward, reduce = forward + 4000, forward + 10_000 + late
         optimizer = forward + 10_000 + slowest + transfer

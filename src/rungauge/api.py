@@ -148,6 +148,8 @@ def report(
     """Writes one offline HTML page about the last of the runs, and returns its path."""
     from rungauge.reporting import page
 
+    if not all(isinstance(run, str | os.PathLike | None) for run in runs):
+        raise RungaugeError("Pass the runs one by one: report(first, second).")
     opened = [_shareable(run, redact, f"run{n}") for n, run in enumerate(runs or [None], 1)]
     return page.report(opened, None if output is None else Path(output), force, progress)
 

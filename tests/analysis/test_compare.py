@@ -58,7 +58,7 @@ def test_fail_if_slower(data, limit, code):
 
 def test_recorded_runs_name_the_function(tmp_path):
     paths = [
-        rig.record(tmp_path / w, rig.python("faults.py", "data-loading", w)).path
+        rig.record(tmp_path / w, rig.python("faults.py", "data-loading", w), "--rate", 200).path
         for w in ("slow", "fixed")
     ]
     found = rungauge.compare(*paths)
@@ -75,3 +75,10 @@ def test_a_stored_summary_is_what_would_be_worked_out():
     file.write_text("[")
     assert rungauge.summary(path) == stored
     assert file.read_text() == "["
+
+
+def test_a_failed_run_does_not_pass(tmp_path):
+    good, bad = (
+        rig.record(tmp_path / f"{n}", ["sh", "-c", f"exit {n}"], code=n).path for n in (0, 3)
+    )
+    assert rig.command("compare", good, bad, "--fail-if-slower", "9000%").returncode == 1

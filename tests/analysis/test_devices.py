@@ -103,3 +103,23 @@ def test_warm_up_and_a_slow_step_are_set_apart():
     assert (summary.ranks[0].warm_up_steps, summary.ranks[0].warm_up_s) == (2, approx(0.014))
     [slow] = summary.slow_steps.slowest
     assert (slow.step, slow.excess_s, slow.doing) == (8, approx(0.003), "aten::sort")
+
+
+def test_ranks_that_take_turns_at_being_late():
+    for rank in range(2):
+        trace = traces.training(rank, 2, slowest=8000, transfer=100, late=8000, turns=True)
+        trace.save(f"traces/rank{rank}.json")
+    [finding] = imported("traces").summary.findings
+    assert (finding.id, finding.rank, finding.saving_s) == ("straggler", None, approx(0.008))
+
+
+def test_host_work_that_nothing_hides():
+    trace = Kineto()
+    for step in range(1, 5):
+        now = step * 8000
+        trace.range(f"ProfilerStep#{step}", now, 8000)
+        trace.kernel("gemm", now + 5, now + 10, 2990)
+        trace.add("python_function", "train.py(9): plot", now + 3020, 4900)
+    [finding] = imported(trace.save()).summary.findings
+    assert (finding.id, finding.source) == ("host-bound", "train.py:9")
+    assert finding.saving_s == approx(0.005, rel=0.01)

@@ -13,7 +13,7 @@ def test_a_live_summary_names_the_rank_and_the_call(tmp_path, start_profile):
     assert (finding.id, finding.rank) == ("hang", 1)
     assert "gloo:all_reduce (call 3 of group 0)" in finding.message
     assert "Rank 1 is in stuck_in_checkpoint (hang.py:10)" in finding.message
-    assert "Hang: Rank 0 has waited" in rig.command("summary", "run").stdout
+    assert "Hang\n  Rank 0 has waited" in rig.command("summary", "run").stdout
 
     process.terminate()
     process.communicate(timeout=60)

@@ -46,7 +46,8 @@ def test_the_next_command_runs(trained):
 def test_json_is_the_apis_value(trained):
     document = json.loads(command("summary", trained.path, "--json").stdout)
     assert document == msgspec.to_builtins(rungauge.summary(trained.path))
-    assert (document["complete"], document["exit_code"], document["findings"]) == (True, 0, [])
+    assert (document["complete"], document["exit_code"]) == (True, 0)
+    assert [finding["id"] for finding in document["findings"]] == ["data-loading"]
     [rank] = document["ranks"]
     assert sum(rank["phases"].values()) == pytest.approx(rank["step_s"])
 

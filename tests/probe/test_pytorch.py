@@ -13,7 +13,7 @@ def assert_phases(rank, **planted):
 
 
 def test_phases_operators_ranges_and_shapes(tmp_path):
-    job = record(tmp_path, python("train.py", 20), "--ops", "all")
+    job = record(tmp_path, python("train.py", 20), "--ops", "all", "--rate", 200)
     assert job.process.stdout == unprofiled(python("train.py", 20))
     [rank] = job.summary.ranks
     assert rank.steps == 20

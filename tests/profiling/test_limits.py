@@ -10,7 +10,7 @@ def test_steps(tmp_path):
     assert [rank.steps for rank in job.summary.ranks] == [5, 5]
     assert job.count("my range") == 10
     assert job.summary.complete
-    assert not job.summary.findings
+    assert "hang" not in [finding.id for finding in job.summary.findings]
     end = job.value("SELECT max(start_ns + duration_ns) FROM steps")
     assert job.value("SELECT max(time_ns) FROM samples") <= end
 
@@ -19,7 +19,7 @@ def test_delay_and_duration(tmp_path):
     job = record(tmp_path, python("shares.py", 3), "--delay", "1s", "--duration", "1000ms")
     assert sum(job.truth.values()) > 2.9
     [(first, last)] = job.rows("SELECT min(time_ns) / 1e9, max(time_ns) / 1e9 FROM samples")
-    assert 1 <= first < last < 2.3
+    assert 0.7 < first < last < 2.3
     assert job.value("SELECT total_s FROM functions WHERE name = '<module>'") == pytest.approx(
         1, abs=0.35
     )

@@ -177,7 +177,7 @@ def contents(path):
 
 @pytest.mark.parametrize("name", [*FORMATS, "report"])
 def test_redaction(name):
-    trace = traces.training(layer="copy from gpu-17 for zanele", data=5000)
+    trace = traces.training(layer="copy from gpu-17 at fe80::1:2 for zanele", data=5000)
     trace.header["host_name"] = "gpu-17.lab.example"
     trace.add("python_function", "/home/zanele/secret plan/data.py(3): load", 1002, 4000)
     trace.range("read /mnt/secret/shard-1.tar", 1010, 100)
@@ -200,7 +200,7 @@ def test_redaction(name):
         for word in (b"zanele", b"gpu-17", b"secret")
     )
     redacted = written(True)
-    assert not re.findall(rb"zanele|gpu-17|lab\.example|secret", redacted)
+    assert not re.findall(rb"zanele|gpu-17|lab\.example|secret|fe80", redacted)
     assert b"shard-1.tar" in redacted
 
 
@@ -224,3 +224,14 @@ def test_redaction_of_a_recorded_run(recorded):
 )
 def test_what_is_no_path_stays(name):
     assert without_folders(name) == name
+
+
+def test_otf2_keeps_threads_of_one_name_apart():
+    trace = traces.Kineto()
+    for pid, tid in ((1, 5), (1, 6), (2, 5)):
+        trace.add("app", "work", 0, 10, tid=tid, pid=pid)
+        trace.events.append(
+            {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": "pool"}}
+        )
+    archive = rungauge.export(imported(trace.save()).path, "otf2")
+    assert imported(archive, output="again").rows(SPANS) == [("work", 0, 10_000)] * 3

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from rungauge.analysis import device, hotspots, runtimes
 from rungauge.analysis.study import Study
+from rungauge.analysis.summary import sampling_rate
 from rungauge.errors import RungaugeError
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
@@ -69,6 +70,7 @@ class Compared(Struct):
     functions: list[Change]
     differences: list[Difference]
     warnings: list[str]
+    second_failed: bool  # One of its runs has an exit code other than 0, or is incomplete.
 
 
 def _step_times(study: Study) -> np.ndarray:
@@ -207,6 +209,21 @@ def _changes(
     return sorted(found, key=lambda change: -abs(change.change_s))[:_LISTED]
 
 
+def _sample_s(studies: Sequence[Study]) -> float:
+    """What one sample adds to a function's mean time."""
+    rate, study = sampling_rate(studies[0].run), studies[0]
+    count = sum(int(own.steady.sum()) for own in study.series) or len(study.ranks) or 1
+    return 1 / (rate * count * len(studies)) if rate else 0
+
+
+def _beyond_sampling(
+    changes: list[Change], first: Sequence[Study], second: Sequence[Study]
+) -> list[Change]:
+    """Counts of samples vary as their square root."""
+    variance = _sample_s(first) + _sample_s(second)
+    return [c for c in changes if c.change_s**2 > 9 * variance * max(c.first_s, c.second_s)]
+
+
 def _circumstances(study: Study) -> dict[str, str]:
     run = study.run
     first, processes = run.recorders[0], run.database.processes.values()
@@ -240,12 +257,13 @@ def compare(first: Sequence[Study], second: Sequence[Study]) -> Compared:
         operators=_changes(first, second, _operators),
         kernels=_changes(first, second, _kernels),
         collectives=_changes(first, second, _collectives),
-        functions=_changes(first, second, _functions),
+        functions=_beyond_sampling(_changes(first, second, _functions), first, second),
         differences=[
             Difference(name, before.get(name), after.get(name))
             for name in before | after
             if before.get(name) != after.get(name)
         ],
+        second_failed=any(study.run.exit_code or not study.run.complete for study in second),
         warnings=[
             f"{run.path} "
             f"{f'ended with exit code {run.exit_code}' if run.exit_code else 'is incomplete'}."

@@ -25,7 +25,7 @@ REASONS = ("data", "communication", "synchronization", "launch", "host", "queue"
 
 _BLOCKED_NS = 20_000  # A call that returns sooner did not wait for the device.
 _QUEUED_NS = 200_000  # Work that starts this long after its launch stood behind other work.
-_LAUNCH_GAP_NS = 1_000_000  # A host that launches nothing for longer is doing something else.
+LAUNCH_GAP_NS = 1_000_000  # A host that launches nothing for longer is doing something else.
 
 
 class Idle(Struct):
@@ -147,7 +147,7 @@ class Work:
         after = np.bincount(wait, late, len(self.waits["end_ns"]) + 1)
         share = np.minimum(np.append(0, self.waits["blocked_ns"]) / np.maximum(after, 1), 1)
         hidden = (late * share[wait]).astype(np.int64)
-        short, rest = late < _LAUNCH_GAP_NS, late - hidden
+        short, rest = late < LAUNCH_GAP_NS, late - hidden
         columns = data, waiting, hidden, rest * short, rest * ~short, (ends - starts) * queued
         sums = [np.bincount(window, column, len(window_starts)) for column in columns]
         return np.stack(sums, axis=1).astype(np.int64)

@@ -43,7 +43,7 @@ class Rank(Struct, kw_only=True):
     phases: Phases | None = None
     device: Device | None = None
     gc_s: float | None = None  # Per step after warm-up.
-    workers: int = 0
+    workers: int = 0  # Of its largest DataLoader.
     cpu_s: float | None = None  # With its workers'.
     peak_rss_bytes: int | None = None  # Of its largest process: forked ones share their pages.
 
@@ -68,10 +68,23 @@ def _describe_steps(rank: Rank, parts: list[Breakdown]) -> None:
         rank.phases = Phases(**dict.fromkeys(Phases.__struct_fields__) | known)  # type: ignore[arg-type]
 
 
+# Loaders may start new workers in each epoch. These are the most that one start made.
+_WORKERS = """
+WITH lives AS (
+    SELECT rank, min(start_ns) AS began FROM _spans
+    WHERE process IN (SELECT process FROM processes WHERE role = 'loader') GROUP BY rank, process
+), starts AS (SELECT rank, start_ns FROM _spans WHERE name = 'DataLoader start')
+SELECT rank, max(together) FROM (
+    SELECT l.rank, count(*) AS together FROM lives l
+    ASOF LEFT JOIN starts s ON l.rank = s.rank AND l.began >= s.start_ns GROUP BY l.rank, s.start_ns
+) GROUP BY rank
+"""
+
+
 def ranks(run: Run, breakdowns: list[Breakdown], stalls: Stalls) -> list[Rank]:
     usage = run.query(
         """
-        SELECT rank, min(node) AS node, count(*) FILTER (role = 'loader') AS workers,
+        SELECT rank, min(node) AS node,
                sum(cpu) / 1e9 AS cpu_s, max(rss)::BIGINT AS peak_rss_bytes
         FROM processes LEFT JOIN (
             SELECT process, (max(value) FILTER (name = 'cpu_s') * 1e9)::BIGINT AS cpu,
@@ -81,7 +94,9 @@ def ranks(run: Run, breakdowns: list[Breakdown], stalls: Stalls) -> list[Rank]:
         WHERE rank IS NOT NULL GROUP BY rank ORDER BY rank
         """
     )
-    found = {row["rank"]: Rank(**row) for row in usage}
+    loads = any(process.loader for process in run.database.processes.values())
+    workers = dict(run.rows(_WORKERS)[1]) if loads else {}
+    found = {row["rank"]: Rank(**row, workers=workers.get(row["rank"], 0)) for row in usage}
     by_rank: dict[int, list[Breakdown]] = defaultdict(list)
     for part in breakdowns:
         by_rank[part.rank].append(part)

@@ -80,13 +80,15 @@ class Stalls:
         self, cause: str, process: int, starts: np.ndarray, ends: np.ndarray
     ) -> NDArray[np.float64]:
         """Seconds in each window."""
-        if (cover := self.cover(cause, process)) is not None:
-            return cover.within(starts, ends) / 1e9
+        cover = self.cover(cause, process)
+        timed = np.zeros(len(starts)) if cover is None else cover.within(starts, ends) / 1e9
         if (samples := self._sampled[cause].get(process)) is None:
-            return np.zeros(len(starts))
+            return timed
         window = np.searchsorted(starts, samples["time_ns"], "right") - 1
         inside = (window >= 0) & (samples["time_ns"] < ends[window])
-        return np.bincount(window[inside], samples["wall_ns"][inside], len(starts)) / 1e9
+        sampled = np.bincount(window[inside], samples["wall_ns"][inside], len(starts)) / 1e9
+        # Samples are rough, but also see the libraries that have no range.
+        return sampled if sampled.sum() > 2 * timed.sum() else timed
 
     def of(self, cause: str, own: Series) -> NDArray[np.float64]:
         return self.within(cause, own.process, own.host_starts, own.host_ends)

@@ -39,7 +39,7 @@ class Summary(Struct, kw_only=True):
     warnings: list[str]
 
 
-def _sampling_rate(run: Run) -> float | None:
+def sampling_rate(run: Run) -> float | None:
     """Samples a second of each thread, on the node that took the fewest."""
     rates = [
         status.sampling_ticks / ((status.until_ns or status.time_ns) - status.since_ns) * 1e9
@@ -76,7 +76,7 @@ def summarize(study: Study) -> Summary:
         kernels_per_step=kernels_per_step,
         collectives=study.calls.table(),
         runtimes=runtimes.runtimes(run, HOTTEST, bool(series)),
-        sampling_rate=_sampling_rate(run),
+        sampling_rate=sampling_rate(run),
         coverage=coverage.coverage(run, series),
         warnings=list(dict.fromkeys(coverage.warnings(run, series))),
     )

@@ -92,12 +92,15 @@ def nest(lanes: Column, starts: Column, ends: Column) -> tuple[Column, Column, C
 
 
 def process_names(run: Run) -> dict[int, str]:
-    names = {}
+    names: dict[int, str] = {}
+    taken: set[str] = set()
     for row in run.query("FROM processes ORDER BY rank NULLS LAST, role <> 'main', pid"):
         owner = "launcher" if row["rank"] is None else f"rank {row['rank']}"
         what = "loader" if row["role"] == "loader" else row["name"]
         named = what and not what.lower().startswith(owner)
-        names[row["process"]] = f"{owner}, {what} ({row['pid']})" if named else owner
+        name = f"{owner}, {what} ({row['pid']})" if named else owner
+        names[row["process"]] = f"{name}, process {len(names) + 1}" if name in taken else name
+        taken.add(name)
     return names
 
 

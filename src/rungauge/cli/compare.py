@@ -15,7 +15,8 @@ from rungauge.cli.output import console, json_option, print_json, progress
     "--fail-if-slower",
     "limit",
     metavar="SHARE",
-    help="Exit with 1 if B is slower by more than this, such as 5%, and by more than noise.",
+    help="Exit with 1 if B is slower by more than this, such as 5%, and by more than noise, "
+    "or if it failed.",
 )
 @json_option
 def compare(first: str, second: str, limit: str | None, as_json: bool) -> None:
@@ -33,6 +34,9 @@ def compare(first: str, second: str, limit: str | None, as_json: bool) -> None:
 
         show(found, console())
     [overall] = found.comparisons
+    if share is not None and found.second_failed:
+        click.echo("rungauge: B did not run to its end, so it cannot pass.", err=True)
+        sys.exit(1)
     if share is not None and overall.ratio > 1 + share:
         fails = overall.exceeds(share)
         outcome = (

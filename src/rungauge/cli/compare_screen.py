@@ -43,6 +43,7 @@ def _parts(found: Compared) -> Iterator[RenderableType]:
         Text(headline, f"bold {_COLOURS.get(overall.verdict, '')}"),
         Text(plain(detail)),
     )
+    yield from (Text(plain(warning), "yellow") for warning in found.warnings)
     yield Text(overall.note, "dim")
     each = "a step and rank" if overall.measure == "step" else "a rank"
     for title, changes in wording.changes(found).items():
@@ -52,7 +53,6 @@ def _parts(found: Compared) -> Iterator[RenderableType]:
         for other in found.differences:
             grid.add_row(other.name, *(plain(side or "–") for side in (other.first, other.second)))
         yield section("Also different", "", grid)
-    yield from (Text.assemble(("Note  ", "yellow"), plain(warning)) for warning in found.warnings)
     yield ""
 
 

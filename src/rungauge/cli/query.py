@@ -1,5 +1,6 @@
 """rungauge query"""
 
+import os
 from numbers import Number
 from typing import Any
 
@@ -26,6 +27,8 @@ def query(words: tuple[str, ...], as_json: bool) -> None:
         raise click.UsageError(
             f"Expected a run and a query, got {len(words)} words. Quote the SQL."
         )
+    if len(words) == 1 and os.path.isdir(words[0]):
+        raise click.UsageError(f'The SQL is missing. Try: rungauge query {words[0]} "FROM steps"')
     run = api.load(words[0] if len(words) == 2 else None)
     if as_json:
         print_json(api.query(run, words[-1]))

@@ -120,6 +120,11 @@ def sections(summary: Summary) -> Iterator[RenderableType]:
     yield from _calls("MPI", "summed over ranks", "call", found.mpi[:ROWS])
     if found.mpi:
         yield from _matrix(found.messages)
-    yield from _calls("Device calls", "the host's time", "call", found.launches[:3])
+    yield from _calls(
+        "Device calls",
+        "the host's time, summed over the run and its ranks",
+        "call",
+        found.launches[:3],
+    )
     yield from _gpus(found.gpus)
     yield from _files(summary)

@@ -50,7 +50,7 @@ def _heading(summary: Summary) -> Iterator[RenderableType]:
             Group(Text(plain(finding.message)), Text(plain(finding.advice), "cyan")), (0, 0, 0, 2)
         )
     if not summary.findings:
-        yield Text(wording.no_findings(summary), "dim")
+        yield Text(wording.no_findings(summary), "dim", overflow="fold")
 
 
 def _functions(summary: Summary) -> Iterator[RenderableType]:

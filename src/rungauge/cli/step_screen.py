@@ -72,15 +72,15 @@ def _steps(summary: Summary) -> Iterator[RenderableType]:
         grid.add_row("", "", *shares, style="dim")
     first = ranks[0]
     notes = [f"mean of {first.timed_steps:,} of {units.counted(first.steps or 0, 'step')}"]
-    if first.timed_steps != first.steps:
-        notes[0] += ", without warm-up" + " and operator recording" * (
-            first.timed_steps != (first.steps or 0) - (first.warm_up_steps or 0)
-        )
+    warm_up = first.warm_up_steps or 0
+    left_out = [f"{warm_up:,} of warm-up ({duration(first.warm_up_s)})"] * bool(warm_up)
+    left_out += ["operator recording"] * (first.timed_steps != (first.steps or 0) - warm_up)
+    notes[0] += f", without {' and '.join(left_out)}" * bool(left_out)
     if len(ranks) > _RANKS:
         notes.append(f"{_RANKS} of {len(ranks)} ranks shown")
     if (pause := max(rank.gc_s or 0 for rank in ranks)) > 0.01 * (first.step_s or 0):
         notes.append(f"garbage collection takes {duration(pause)} a step")
-    if first.phases and first.phases.data_s is None and len(notes) < 3:
+    if first.phases and first.phases.data_s is None:
         notes.append("no DataLoader, so data is not told apart")
     yield from ("", _step_time(ranks), grid, Text("  " + "; ".join(notes), "dim"))
 
@@ -89,19 +89,20 @@ def _devices(summary: Summary) -> Iterator[RenderableType]:
     if not (ranks := [rank for rank in summary.ranks if rank.device]):
         return
     grid = table(
-        *figures("rank", "compute", "comm.", "overlap", "memory", "idle"), label("idle for")
+        *figures("rank", "traced", "compute", "comm.", "overlap", "memory", "idle"),
+        label("idle for"),
     )
     for rank in _shown(ranks):
         own = rank.device
         assert own
         shares = own.compute_s, own.communication_s, own.overlap_s, own.memory_s, own.idle_s
         grid.add_row(
-            str(rank.rank), *(f"{s / own.covered_s:.0%}" for s in shares), wording.idleness(own)
+            str(rank.rank),
+            duration(own.covered_s),
+            *(f"{s / own.covered_s:.0%}" for s in shares),
+            wording.idleness(own),
         )
-    assert ranks[0].device
-    yield section(
-        "Device", f"shares of the {duration(ranks[0].device.covered_s)} that it was traced", grid
-    )
+    yield section("Device", "shares of the time that it was traced", grid)
 
 
 def _notes(summary: Summary) -> Iterator[RenderableType]:

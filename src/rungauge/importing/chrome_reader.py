@@ -223,5 +223,7 @@ class Reader:
             trace.process_names[track.pid] = names.get(
                 owner, owner if isinstance(owner, str) else ""
             )
-            trace.ranks[track.pid] = stated.get(owner, f"{track.pid}" if by_pytorch else str(path))
+            if not trace.process_names[track.pid].startswith("launcher"):
+                unknown = f"{track.pid}" if by_pytorch else str(path)
+                trace.ranks[track.pid] = stated.get(owner, unknown)
         return by_pytorch

@@ -54,7 +54,10 @@ def _import_files(
     except OSError as error:
         raise Unreadable(Path(error.filename or paths[0]), error.strerror) from None
     if trace.cut:
-        trace.warnings.append(f"{paths[0].name} is cut off. Its whole events were imported.")
+        trace.warnings.append(
+            f"{paths[0].name} is cut off. Its whole events were imported; any kernels that "
+            "it lost count as idle time."
+        )
     storing = Storing(trace, share, ordinal)
     storing.store(lambda done: advance(_READING + done * (1 - _READING)))
     recorder = storing.recorder

@@ -18,7 +18,8 @@ _COLLECTIVE = re.compile(r"(gloo|nccl|xccl|ucc|mpi|hccl|mccl|cncl|oneccl_binding
 _RANGES = re.compile(rf"{PROFILER_STEP}|enumerate\(DataLoader\)|Optimizer\.")
 _PHASES = {
     Phase.DATA: r"enumerate\(DataLoader\).*|data|data[ _-]?load(er|ing)?"
-    r"|(load|get|next)[ _-](batch|data)",
+    r"|(load|get|next)[ _-](batch|data)|DataLoader start",
+    Phase.COMMUNICATION: "wait for communication",
     Phase.OPTIMIZER: r"Optimizer\..*|optimi[sz]er([ _.-]step)?",
     Phase.FORWARD: r"(\w+\.)?forward([ _-]pass)?|fwd",
     Phase.BACKWARD: r"(loss\.)?backward([ _-]pass)?|bwd",

@@ -19,6 +19,8 @@ from rungauge.run import folder
 from rungauge.run.records import Manifest
 from rungauge.version import VERSION
 
+_CLOCKS_AGREE_S = 60
+
 
 def _build(found: inputs.Inputs, draft: Path, progress: Progress) -> tuple[Manifest, list[Path]]:
     everything = import_all(found, draft, progress)
@@ -36,8 +38,17 @@ def _build(found: inputs.Inputs, draft: Path, progress: Progress) -> tuple[Manif
     status.interrupted |= bool(empty)
     status.warnings += [f"{path.name} holds no whole event, and was left out." for path in empty]
     status.warnings += [note] if note else []
+    claims = [claim for piece in pieces for claim in piece.members]
+    apart_s = (max(c.start_ns for c in claims) - min(c.end_ns for c in claims)) / 1e9
+    if len(set(numbers)) == len(numbers) and apart_s > _CLOCKS_AGREE_S:
+        status.warnings.append(
+            f"These ranks' traces lie {units.format_seconds(apart_s)} apart. If they are of "
+            "different jobs, import each by itself and use `rungauge compare`."
+        )
     if len(set(numbers)) < world:
-        status.warnings.append(f"Only {units.format_ranks(numbers)} of the job's {world} is here.")
+        status.warnings.append(
+            f"This run has only {units.format_ranks(numbers)} of the job's {world}."
+        )
     for piece in pieces:
         folder.write_json(piece.folder / folder.RECORDER, piece.recorder)
     manifest = Manifest(

@@ -52,6 +52,7 @@ class Attachment:
         self._attempt("backward", self._hook_backward)
         self._attempt("optimizer", self._hook_optimizers)
         self._attempt("communication", self._groups.hook)
+        self._attempt("checkpoints", self._hook_saving)
         self._announce()
         self._budget.start()
         os.register_at_fork(after_in_child=self._forked)
@@ -114,6 +115,13 @@ class Attachment:
         )
         library.replace(data.DataLoader, "_get_iterator", "DataLoader start", wire.DATA)
         library.replace(data._utils.fetch._BaseDatasetFetcher, "__init__", after=fetcher_made)
+
+    def _hook_saving(self) -> None:
+        """The parts of `torch.save`. It stays itself, for whatever compares or pickles it."""
+        saving = self._torch.serialization
+        file = saving._open_zipfile_writer_file
+        for owner, name in ((file, "__init__"), (saving, "_save"), (file, "__exit__")):
+            self._library.replace(owner, name, "save checkpoint")
 
     def _hook_backward(self) -> None:
         autograd, groups, mark = self._torch.autograd, self._groups, self._steps.mark

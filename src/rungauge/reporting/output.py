@@ -20,6 +20,8 @@ def choose(
     output: Path | None, run: Path, suffix: str, force: bool, is_ours: Callable[[Path], bool]
 ) -> Path:
     """Without `output`, a new name after the run, in the current folder."""
+    if str(output) == "-":
+        raise RungaugeError("-o takes the name of a file, and - is none. Try: -o out" + suffix)
     if output is None:
         stem = run.resolve().name
         names = (Path(f"{stem}{f'-{n}' * (n > 1)}{suffix}") for n in itertools.count(1))

@@ -61,7 +61,13 @@ def saving(finding: Finding, summary: Summary) -> str:
 
 def no_findings(summary: Summary) -> str:
     whole = "step" if summary.step_s else "run"
-    return f"No findings: in what was captured, no known fault takes a tenth of the {whole}."
+    text = f"No known fault takes a tenth of the {whole}, as far as it was captured."
+    for rank in summary.ranks[:1]:
+        if (device := rank.device) and device.idle_s > device.covered_s / 2:
+            text += f" Yet the device idles {device.idle_s / device.covered_s:.0%} of the time."
+        elif rank.phases and rank.step_s and (other := rank.phases.other_s / rank.step_s) > 0.4:
+            text += f" Yet {other:.0%} of the step is in none of its usual phases."
+    return text
 
 
 def _largest(seconds: dict[str, float], count: int) -> str:

@@ -5,8 +5,8 @@ from rungauge.analysis.findings.finding import Finding
 from rungauge.analysis.study import Study
 
 _CHECKS = (
-    *(loading.data_loading, ranks.straggler, ranks.communication, mpi.mpi),
-    *(devices.synchronization, devices.launch_bound, threads.threads),
+    *(loading.data_loading, ranks.straggler, ranks.uneven_steps, ranks.communication, mpi.mpi),
+    *(devices.synchronization, devices.launch_bound, devices.host_bound, threads.threads),
     *(pauses.garbage_collection, pauses.recompilation, pauses.checkpoint, memory.growth),
 )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rungauge.analysis import sources
 from rungauge.analysis.breakdown import Breakdown
-from rungauge.analysis.device import REASONS
+from rungauge.analysis.device import LAUNCH_GAP_NS, REASONS
 from rungauge.analysis.findings.finding import WORTH_FIXING, Finding, placed
 from rungauge.analysis.intervals import Cover
 from rungauge.analysis.study import Study
@@ -23,6 +23,8 @@ class _Idle(NamedTuple):
 
 def _idle(study: Study, *reasons: str) -> _Idle | None:
     """On the rank that is at the median for these reasons, if it is worth fixing there."""
+    if study.run.imported and not study.run.complete:
+        return None  # The kernels that a cut trace lost look like idle time.
     columns, found = [REASONS.index(reason) for reason in reasons], []
     for part in study.steppers or study.breakdowns:
         if part.series and (split := part.split.reasons) is not None:
@@ -90,5 +92,31 @@ def launch_bound(study: Study) -> Iterator[Finding]:
         "graph, a fused optimizer (fused=True), or a larger batch.",
         saving_s=idle.seconds,
         share=idle.seconds / idle.whole_s,
+        source=line.place,
+    )
+
+
+def host_bound(study: Study) -> Iterator[Finding]:
+    if not study.grid or (idle := _idle(study, "host")) is None:
+        return
+    saving_s = idle.seconds - float(study.grid.stalls.max(axis=0).mean())
+    if saving_s < WORTH_FIXING * idle.whole_s:
+        return
+    part, own = idle.part, idle.part.series
+    assert own
+    assert part.work
+    _, starts, ends = part.work.busy.gaps(
+        own.host_starts[part.split.mask], own.host_ends[part.split.mask]
+    )
+    long = ends - starts > LAUNCH_GAP_NS
+    line = sources.hottest(sources.during(study.run, part.process, Cover(starts[long], ends[long])))
+    yield Finding(
+        id="host-bound",
+        message=f"The device sits idle {format_seconds(saving_s)} a step while the host launches "
+        f"nothing for milliseconds at a time{placed(line, ', mostly ')}.",
+        advice="Move that work off the training thread, or do it right after launching the "
+        "device's work, so that the two overlap.",
+        saving_s=saving_s,
+        share=saving_s / idle.whole_s,
         source=line.place,
     )

@@ -12,6 +12,7 @@ WORTH_REMOVING = 0.05  # For what a healthy job spends nothing on.
 TITLES = {
     "communication": "Exposed communication",
     "launch-bound": "Launch-bound",
+    "host-bound": "Host-bound",
     "synchronization": "Host-device synchronisation",
     "oversubscription": "Thread oversubscription",
     "checkpoint": "Checkpoint stalls",

@@ -15,6 +15,14 @@ _FETCHING = r"torch/utils/data/_utils/fetch\.py:"
 _IN_PROCESS = "SELECT 1 FROM _name WHERE text LIKE '%_SingleProcessDataLoaderIter%'"
 
 
+_RESTARTING = """
+SELECT sum(duration_ns) FILTER (restarts) / sum(duration_ns) FROM (
+    SELECT duration_ns, bool_or(name = 'DataLoader start') OVER (PARTITION BY step) AS restarts
+    FROM _spans WHERE phase = 'data' AND rank = ? AND step > 0
+      AND process IN (SELECT process FROM steps)
+)"""
+
+
 def _advice(study: Study, rank: int, busy_s: float) -> str:
     workers = next(own.workers for own in study.ranks if own.rank == rank)
     cheaper = "make each sample cheaper: decode, resize or tokenize once, ahead of training"
@@ -27,11 +35,13 @@ def _advice(study: Study, rank: int, busy_s: float) -> str:
             f"Load in the background, with DataLoader(num_workers={needed}, pin_memory=True, "
             f"persistent_workers=True), or {cheaper}."
         )
+    [(restarting,)] = study.run.rows(_RESTARTING, [rank])[1]
+    if (restarting or 0) > 0.5:
+        return (
+            "Most of it is spent as workers start anew in each epoch. Set persistent_workers=True."
+        )
     have = f"Its {counted(workers, 'worker')} cannot" if workers else "The workers cannot"
-    return (
-        f"{have} keep up. Raise num_workers if CPUs are idle, set persistent_workers=True, "
-        f"or {cheaper}."
-    )
+    return f"{have} keep up. Raise num_workers if CPUs are idle, or {cheaper}."
 
 
 def data_loading(study: Study) -> Iterator[Finding]:

@@ -116,6 +116,6 @@ def checkpoint(study: Study) -> Iterator[Finding]:
         yield lost.finding(
             "checkpoint",
             f"Training stops {counted(lost.steps, 'time')} to save, for "
-            f"{format_seconds(lost.total_s / lost.steps)} each{placed(lost.line, ', ')}.",
+            f"{format_seconds(lost.total_s)} in all{placed(lost.line, ', ')}.",
             "Save less often, or in the background with torch.distributed.checkpoint.async_save.",
         )

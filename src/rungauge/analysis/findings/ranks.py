@@ -11,6 +11,7 @@ from rungauge.analysis.study import Grid, Study
 from rungauge.run.records import Phase
 from rungauge.units import format_ranks, format_seconds, format_size
 
+_BEYOND_JITTER = 0.3  # Of a step. Ranks that share CPUs differ by less than this by chance.
 _IN_LOADERS = """rank = ? AND stack IN (
     SELECT stack FROM frames WHERE ends_with(file, 'torch/utils/data/_utils/fetch.py'))"""
 
@@ -63,7 +64,6 @@ def straggler(study: Study) -> Iterator[Finding]:
     laggards = [other.rank for other, late in zip(grid.parts, slow, strict=True) if late]
     nodes = {rank.node for rank in study.ranks if rank.rank in laggards}
     one_node = len(nodes) == 1 and len({rank.node for rank in study.ranks}) > 1
-    where = "outside the model's passes" if phase == "other" else f"in {phase}"
     advice = {
         "data": "Give it an equal share of the data, and check its storage and its loader's CPUs.",
         "other": (
@@ -80,12 +80,39 @@ def straggler(study: Study) -> Iterator[Finding]:
         rank=part.rank,
         message=f"The others wait {format_seconds(saving_s)} a step for {format_ranks(laggards)}"
         f"{f' on {min(nodes)}' * one_node}. Rank {part.rank} takes {format_seconds(beyond.max())} "
-        f"longer {where}{placed(line, ', ')}.",
+        f"longer {_where(phase)}{placed(line, ', ')}.",
         advice=advice,
         saving_s=saving_s,
         share=saving_s / study.span_s,
         source=line.place,
     )
+
+
+def uneven_steps(study: Study) -> Iterator[Finding]:
+    """No rank is always last, but in most steps one is far behind."""
+    if (grid := study.grid) is None or not study.calls.couple_ranks or _laggards(study, grid).any():
+        return
+    work = _own_work(grid) - grid.phases[:, :, Phase.DATA]
+    behind = work.max(axis=0) - np.quantile(work, 0.5, axis=0, method="lower")
+    if len(behind) < 3 or np.median(behind) < _BEYOND_JITTER * study.span_s:
+        return
+    last = grid.phases[work.argmax(axis=0), np.arange(len(behind))]
+    beyond = (last - grid.phases.mean(axis=0)).mean(axis=0)
+    beyond[[Phase.COMMUNICATION, Phase.DATA]] = 0
+    saving_s = float(behind.mean())
+    yield Finding(
+        id="straggler",
+        message=f"The others wait {format_seconds(saving_s)} a step for the slowest rank, which "
+        f"changes from step to step. It takes longer {_where(phases.NAMES[beyond.argmax()])}.",
+        advice="Give every rank the same work in each step: group samples by length, or pack "
+        "them to a fixed number of tokens.",
+        saving_s=saving_s,
+        share=saving_s / study.span_s,
+    )
+
+
+def _where(phase: str) -> str:
+    return "outside the model's passes" if phase == "other" else f"in {phase}"
 
 
 def busiest(study: Study) -> str:

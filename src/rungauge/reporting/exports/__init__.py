@@ -36,6 +36,8 @@ def export(
     if name not in FORMATS:
         raise RungaugeError(f"{name!r} is not a format. Choose one of {', '.join(FORMATS)}.")
     chosen = FORMATS[name]
+    if path and path.suffix == ".gz" and name != "pprof":
+        raise RungaugeError(f"{name} is not written gzipped. Leave .gz out of {path}.")
     if table is not None and name != "csv":
         raise RungaugeError("--table is for --format csv. Leave it out.")
     path = output.choose(path, run.path, chosen.suffix, force, chosen.is_ours)

@@ -13,14 +13,14 @@ def timeline(run: Run) -> tracks.Tracks:
     found = tracks.load(run)
     if not tables.row_count(found.events):
         raise RungaugeError(
-            f"{run.path} has no timed events. Export it as speedscope, pprof, tau or csv."
+            "This run has no timed events. If it has samples or totals, export it as pprof."
         )
     return found
 
 
 def profiles(run: Run, lines: bool) -> list[trees.Profile]:
     if not (found := trees.sampled(run, lines) + trees.traced(tracks.load(run))):
-        raise RungaugeError(f"{run.path} has no samples and no events, so nothing is exported.")
+        raise RungaugeError("This run has no samples, and no events but steps. Try --format csv.")
     return found
 
 

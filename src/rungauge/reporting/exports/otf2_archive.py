@@ -1,6 +1,7 @@
 """An OTF2 archive for Vampir and its kin: a location for each track, and MPI's messages."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def _locations(otf2: Any, definitions: Any, run: Run, found: tracks.Tracks) -> l
         for node in run.database.nodes
     }
     homes = {key: nodes[recorder.node] for recorder in run.recorders for key in recorder.processes}
-    locations = []
+    locations, repeats = [], Counter[tuple[str, str]]()
     for track in found.tracks:
         home, name = homes[track.process], names[track.process]
         group, kind = (
@@ -46,7 +47,10 @@ def _locations(otf2: Any, definitions: Any, run: Run, found: tracks.Tracks) -> l
                 system_tree_parent=home,
                 creating_location_group=group,
             )
-        locations.append(definitions.location(track.name, type=kind, group=group))
+        # The library takes two definitions with the same fields for one.
+        repeats[name, track.name] += 1
+        title = track.name + f" ({repeats[name, track.name]})" * (repeats[name, track.name] > 1)
+        locations.append(definitions.location(title, type=kind, group=group))
     return locations
 
 

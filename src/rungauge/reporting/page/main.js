@@ -43,7 +43,8 @@ function selectionBar(data) {
   document.querySelectorAll("table.fixed").forEach(fixedTable);
   const dark = matchMedia("(prefers-color-scheme: dark)"),
     style = document.documentElement.style;
-  const repaint = () => (theme.read(), selection.set({}));
+  // A page that is being printed or captured may for a moment have no width.
+  const repaint = () => innerWidth > 320 && (theme.read(), selection.set({}));
   $("#theme").onclick = () => {
     style.colorScheme = (style.colorScheme ? style.colorScheme === "dark" : dark.matches)
       ? "light"

@@ -91,6 +91,7 @@ function stepChart(data, section) {
     }
     $(".note", section).textContent = [
       rows.some((row) => !row.steady) && "Warm-up is pale, and may be cut off.",
+      rows[0].ranks > 1 && "Means over the ranks.",
       rows[0].count > 1 && `Each bar is the mean of ${rows[0].count} steps.`,
       data.steps.some((own) => own.host_only) &&
         "These are the host's phases: the device is traced on only some steps.",

@@ -90,7 +90,10 @@ function eventTable(data, section, events) {
 
   function draw() {
     const rows = new Map();
-    function add(name, calls, own, total, bytes) {
+    const shorts = new Map();
+    function add(full, calls, own, total, bytes) {
+      if (!shorts.has(full)) shorts.set(full, shortName(full));
+      const name = shorts.get(full);
       if (!rows.has(name)) rows.set(name, [null, null, 0, null, name]);
       const row = rows.get(name);
       [own, total, calls, bytes].forEach(

@@ -58,7 +58,13 @@ def tiles(summary: Summary) -> list[tuple[str, str, str]]:
     if slowest and slowest.step_s and (spread := slowest.spread):
         low, high = map(units.format_seconds, (spread.p5_s, spread.p95_s))
         within = f"90% within {low} to {high}" if spread.stdev_s is not None else "from one step"
-        found.append(("Step", units.format_seconds(slowest.step_s), within))
+        found.append(
+            (
+                "Step of the slowest rank" if len(summary.ranks) > 1 else "Step",
+                units.format_seconds(slowest.step_s),
+                within,
+            )
+        )
         warm_up = (
             f"{slowest.warm_up_steps} set apart as warm-up "
             f"({units.format_seconds(slowest.warm_up_s or 0)})"
