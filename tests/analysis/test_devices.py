@@ -123,3 +123,20 @@ def test_host_work_that_nothing_hides():
     [finding] = imported(trace.save()).summary.findings
     assert (finding.id, finding.source) == ("host-bound", "train.py:9")
     assert finding.saving_s == approx(0.005, rel=0.01)
+
+
+def test_a_device_that_is_traced_on_only_some_steps():
+    """As in a recorded run. The device is 2 ms behind its host, and idles for 3 ms of each 10."""
+    trace = Kineto()
+    for step in range(1, 10):
+        now = step * 10_000
+        trace.range(f"ProfilerStep#{step}", now, 10_000)
+        trace.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", now, 4990)
+        if step % 3 == 0:
+            trace.kernel("gemm", now + 4995, now + 5000, 7000)
+    summary = imported(trace.save()).summary
+    [rank] = summary.ranks
+    assert (rank.step_s, rank.device.covered_s, rank.device.compute_s) == approx(
+        (0.01, 0.03, 0.021)
+    )
+    assert summary.findings[0].saving_s == approx(0.003, rel=0.01)

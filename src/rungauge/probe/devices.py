@@ -42,7 +42,9 @@ class Devices:
         """Called as a step starts."""
         backend = self._backend()
         if backend is self._torch.cuda and not self._torch.version.hip:
-            self.trace(detailed)
+            # CUPTI may call the driver as it switches, which would spoil a graph being captured.
+            if not backend.is_current_stream_capturing():
+                self.trace(detailed)
         elif backend is not None:
             began = monotonic_ns()
             if self._window.step(backend):
