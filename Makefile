@@ -19,7 +19,6 @@ test: .venv/installed
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(PROBE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -29,6 +29,7 @@ _KINDS: dict[str, Kind | None] = {
     "cuda_profiler_range": None,
 }
 _PROFILERS_OWN = ("PyTorch Profiler (", "Iteration Start: ", "Record Window End", "[memory]")
+_COUNT = re.compile(r"([0-9]{1,18})(\.0)?")
 _VIZTRACER = re.compile(r"(.*) \((.*):(\d+)\)")
 PYTORCH_CATEGORIES = frozenset(("cpu_op", "Operator", "user_annotation", "kernel", "Kernel"))
 
@@ -101,7 +102,8 @@ def integers(values: Sequence[Any]) -> Column:
     try:
         return np.frombuffer(array("q", values), np.int64).clip(NULL)
     except (TypeError, OverflowError):
-        return integers([v if type(v) is int and abs(v) < 1 << 63 else NULL for v in values])
+        found = (_COUNT.fullmatch(str(value)) for value in values)
+        return integers([int(count[1]) if count else NULL for count in found])
 
 
 def _nanoseconds(microseconds: np.ndarray) -> Column:
