@@ -70,3 +70,6 @@ for step, batch in enumerate(DataLoader(Rows(), None)):
     optimizer.step()
 if os.environ.get("RANK", "0") == "0":
     print(json.dumps({"step_s": (time.perf_counter() - began) / STEPS}))
+if dist.is_initialized():
+    dist.barrier()
+    dist.destroy_process_group()

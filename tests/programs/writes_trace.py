@@ -30,3 +30,4 @@ with torch.profiler.profile(
         dist.all_reduce(torch.ones(11))
         optimizer.step()
         profiler.step()
+dist.destroy_process_group()

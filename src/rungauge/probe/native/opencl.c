@@ -300,8 +300,10 @@ EXPORT int clInitLayer(uint32_t count, void *const *target, uint32_t *our_count,
     HOST_CALLS(INSTALL)
     INSTALL(clCreateCommandQueue)
     INSTALL(clCreateCommandQueueWithProperties)
-    INSTALL(clGetCommandQueueInfo) INSTALL(clGetEventProfilingInfo)
-        INSTALL(clGetExtensionFunctionAddressForPlatform) *our_table = ours;
+    INSTALL(clGetCommandQueueInfo)
+    INSTALL(clGetEventProfilingInfo)
+    INSTALL(clGetExtensionFunctionAddressForPlatform)
+    *our_table = ours;
     note_runtime("opencl", NULL);
     return 0;
 }
