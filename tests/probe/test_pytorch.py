@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from rig import python, record, torchrun, unprofiled
 
@@ -170,3 +172,10 @@ def test_a_failed_self_test_turns_operators_off_and_says_so(tmp_path, monkeypatc
     [rank] = job.summary.ranks
     assert rank.steps == 6
     assert_phases(rank, data=DATA, forward=FORWARD, backward=BACKWARD, optimizer=OPTIMIZER)
+
+
+def test_persistent_workers_record_each_fetch_once(tmp_path):
+    source = """import torch
+loader = torch.utils.data.DataLoader(range(4), num_workers=1, persistent_workers=True)
+for _ in range(3): list(loader)"""
+    assert record(tmp_path, [sys.executable, "-c", source]).count("DataLoader fetch") == 12

@@ -149,19 +149,14 @@ def _phases(study: Study) -> Times:
 
 def _device(study: Study) -> Times:
     pairs: list[tuple[str, float]] = []
-    used = [rank for rank in study.ranks if rank.device]
-    for rank in used:
-        own = rank.device
-        assert own
-        scale = rank.step_s / own.covered_s if rank.step_s else 1
+    used = [(rank, rank.device) for rank in study.ranks if rank.device]
+    for rank, own in used:
+        parts = [p for p in study.breakdowns if p.rank == rank.rank and p.traced.any()]
+        steps = sum(int((p.traced if p.traced.all() else p.split.mask).sum()) for p in parts) or 1
         exposed = own.communication_s - own.overlap_s
-        shares = {
-            "compute": own.compute_s,
-            "exposed communication": exposed,
-            "memory": own.memory_s,
-            "idle": own.idle_s,
-        }
-        pairs += [(name, seconds * scale) for name, seconds in shares.items()]
+        busy = {"compute": own.compute_s, "exposed communication": exposed, "memory": own.memory_s}
+        pairs += [(name, seconds / steps) for name, seconds in busy.items()]
+        pairs.append(("idle", max((rank.step_s or own.covered_s) - sum(busy.values()) / steps, 0)))
     return _summed(pairs, len(used))
 
 

@@ -94,7 +94,9 @@ def nest(lanes: Column, starts: Column, ends: Column) -> tuple[Column, Column, C
 def process_names(run: Run) -> dict[int, str]:
     names: dict[int, str] = {}
     taken: set[str] = set()
-    for row in run.query("FROM processes ORDER BY rank NULLS LAST, role <> 'main', pid"):
+    for row in run.query(
+        "FROM processes ORDER BY rank IS NULL, role = 'loader', rank, role <> 'main', pid"
+    ):
         owner = "launcher" if row["rank"] is None else f"rank {row['rank']}"
         what = "loader" if row["role"] == "loader" else row["name"]
         named = what and not what.lower().startswith(owner)

@@ -29,6 +29,8 @@ from rungauge.cli.output import plain
 from rungauge.reporting import wording
 from rungauge.run.records import PROFILE
 
+_RARE = 0.02  # Calls a step.
+
 
 def _heading(summary: Summary) -> Iterator[RenderableType]:
     yield Text(plain(wording.title(summary)), "bold", no_wrap=True, overflow="ellipsis")
@@ -101,9 +103,10 @@ def _operators(summary: Summary) -> Iterator[RenderableType]:
             )
             grid.add_row(duration(kernel.total_s), count(kernel.calls), name, owner)
         yield section("Kernels", "a step" if summary.kernels_per_step else "a rank", grid)
-    if summary.collectives:
+    frequent = [call for call in summary.collectives if call.calls > _RARE][:ROWS]
+    if frequent:
         grid = table(*figures("transfer", "waiting", "calls", "size", "rate"), label("collective"))
-        for call in summary.collectives[:ROWS]:
+        for call in frequent:
             moving = duration(call.total_s if call.transfer_s is None else call.transfer_s)
             rate = size(call.bytes_per_s) + "/s" * bool(call.bytes_per_s)
             grid.add_row(
@@ -114,7 +117,7 @@ def _operators(summary: Summary) -> Iterator[RenderableType]:
                 rate,
                 short(call.name),
             )
-        blurred = any(c.total_s and c.transfer_s is None for c in summary.collectives[:ROWS])
+        blurred = any(c.total_s and c.transfer_s is None for c in frequent)
         note = f"{'a step' if summary.step_s else 'a rank'}, hidden time included"
         yield section("Collectives", note + "; – is counted as transfer" * blurred, grid)
 

@@ -99,12 +99,16 @@ class Attachment:
     def _hook_loaders(self) -> None:
         library, data, mark = self._library, self._torch.utils.data, self._steps.mark
 
+        hooked: set[type] = set()
+
         def fetched(args: Any, _: object, began: int) -> None:
             self._modules.reclaim()
             mark(wire.BY_BATCH, id(getattr(args[0], "_dataset", None)), began)
 
         def fetcher_made(args: Any, *_: object) -> None:
-            if data.get_worker_info() is not None:
+            # A persistent worker makes a new fetcher in each epoch.
+            if data.get_worker_info() is not None and type(args[0]) not in hooked:
+                hooked.add(type(args[0]))
                 self._steps.ignore()
                 self._budget.as_loader()
                 library.note(loader=True)
@@ -131,12 +135,13 @@ class Attachment:
             groups.backward_starts(args)
 
         def after(_args: object, _result: object, began: int) -> None:
-            groups.backward_ended()
             self._ranges.backward_ended()
             self._modules.reclaim()
             mark(wire.BY_BACKWARD, 0, began)
 
         name = "_engine_run_backward"
+        # Inside the next wrapper, so that a wait for communication ends before its backward does.
+        self._library.replace(autograd.graph, name, after=lambda *_: groups.backward_ended())
         self._library.replace(
             autograd.graph,
             name,

@@ -33,6 +33,12 @@ function flameTree(sides, inverted) {
       for (let at = end; at; at = at.parent) at.total[side] += weight;
     });
   });
+  // A frame is as wide as on whichever side it takes longer, so that what vanished shows too.
+  (function measure(frame) {
+    frame.width = Math.max(...frame.own);
+    for (const child of frame.children.values()) frame.width += measure(child);
+    return frame.width;
+  })(root);
   return root;
 }
 
@@ -129,8 +135,8 @@ function flame(data, section, events) {
 
   function place(frame, x, width) {
     boxes.push({ frame, x, width });
-    for (const child of [...frame.children.values()].sort((a, b) => b.total[0] - a.total[0])) {
-      const share = (width * child.total[0]) / frame.total[0];
+    for (const child of [...frame.children.values()].sort((a, b) => b.width - a.width)) {
+      const share = (width * child.width) / frame.width;
       if (share >= 1) place(child, x, share);
       x += share;
     }
