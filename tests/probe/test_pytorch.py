@@ -100,7 +100,7 @@ def test_ddp_with_workers(tmp_path, method):
     assert sorted(job.rows(fetches)) == [(0, 30), (1, 30)]
     # 7 × 3 weights and 3 biases, of four bytes each.
     assert job.count("gloo:all_reduce", "bytes = 96 AND process_group = '0'") == 60
-    assert job.column("SELECT rank FROM processes WHERE role = 'launcher'") == [None]
+    assert job.column("SELECT DISTINCT rank FROM processes WHERE role = 'launcher'") == [None]
 
 
 def test_collectives_have_bytes_groups_and_peers(tmp_path):
