@@ -9,6 +9,14 @@
 #include "abi.h"
 #include "linking.h"
 
+struct region {
+    void *reductions; /* GOMP_parallel_reductions reads the first word of its data. */
+    struct site *site;
+    uint64_t correlation; /* 0 while not recording. */
+    void (*body)(void *);
+    void *data;
+};
+
 /* A place in the program that starts regions. */
 struct site {
     const void *address;
@@ -16,16 +24,14 @@ struct site {
     void *entry, *barriers[3];
     uint64_t parallel, work;
     struct site *next;
+    struct region posted; /* Read by the team, so apart from what changes with each region. */
+    char apart[128];
+    bool busy;
+    char apart_from_others[64];
 };
 
-struct region {
-    void *reductions; /* GOMP_parallel_reductions reads the first word of its data. */
-    struct site *site;
-    uint32_t correlation; /* 0 while not recording. */
-    void (*body)(void *);
-    void *data;
-};
-
+#define ADDRESS_BITS 48
+#define SERIAL 0xffffULL
 #define OPENMP_CORRELATION (1U << 31) /* Apart from those of launches. */
 #define REGION_KEY(correlation) ((void *)(1ULL << 62 | (uint32_t)(correlation)))
 
@@ -81,7 +87,10 @@ static uint32_t begin_region(struct site *site) {
 }
 
 __attribute__((section("rungauge_share"))) static void run_share(void *shared) {
-    const struct region region = *(struct region *)shared, *outer = current;
+    uintptr_t serial = (uintptr_t)shared >> ADDRESS_BITS;
+    struct region region = *(struct region *)((uintptr_t)shared - (serial << ADDRESS_BITS));
+    const struct region *outer = current;
+    region.correlation |= serial;
     current = &region;
     replaced = false;
     if (region.correlation) begin(&region, region.site->work, KIND_OPENMP, region.correlation);
@@ -92,6 +101,26 @@ __attribute__((section("rungauge_share"))) static void run_share(void *shared) {
 
 typedef word (*parallel)(void (*)(void *), void *, word, word, word, word, word, word);
 
+/* A cache line that one thread writes and its team then reads costs up to 500 ns. So a site keeps
+   its last region, and the part of the correlation that changes rides in the pointer's top bits. */
+static inline word fork_team(struct region region, bool opaque, word a, word b, word c, word d,
+                             word e, word f) {
+    struct site *site = region.site;
+    uintptr_t shared = (uintptr_t)&region, correlation = region.correlation;
+    bool posts = opaque && !((uintptr_t)&site->posted >> ADDRESS_BITS) &&
+                 !__atomic_test_and_set(&site->busy, __ATOMIC_ACQUIRE);
+    if (posts) {
+        region.correlation &= ~SERIAL;
+        if (memcmp(&site->posted, &region, sizeof region)) site->posted = region;
+        shared = (uintptr_t)&site->posted | correlation << ADDRESS_BITS;
+    }
+    replaced = true;
+    word result = ((parallel)site->entry)(run_share, (void *)shared, a, b, c, d, e, f);
+    if (posts) __atomic_clear(&site->busy, __ATOMIC_RELEASE);
+    if (correlation) end(REGION_KEY(correlation));
+    return result;
+}
+
 #define PARALLEL(name, first_word)                                                             \
     EXPORT word name(void (*body)(void *), void *data, word a, word b, word c, word d, word e, \
                      word f) {                                                                 \
@@ -99,10 +128,7 @@ typedef word (*parallel)(void (*)(void *), void *, word, word, word, word, word,
         if (UNLIKELY(!site->entry)) site->entry = symbol_from(site->runtime, #name);           \
         if (UNLIKELY(!site->entry)) return body(data), 1; /* A weak import, and no runtime. */ \
         struct region region = {first_word, site, begin_region(site), body, data};             \
-        replaced = true;                                                                       \
-        word result = ((parallel)site->entry)(run_share, &region, a, b, c, d, e, f);           \
-        if (region.correlation) end(REGION_KEY(region.correlation));                           \
-        return result;                                                                         \
+        return fork_team(region, !region.reductions, a, b, c, d, e, f);                        \
     }
 
 PARALLEL(GOMP_parallel, NULL)

@@ -110,6 +110,8 @@ static int advance(struct ring *ring, uint64_t count) {
     if (capacity > LARGEST_CAPACITY) capacity = LARGEST_CAPACITY;
     while (capacity < count) capacity *= 4;
     if (now() < ring->retry_at) return 0;
+    /* The file keeps its records. The job's memory should never hold both rings. */
+    if (ring->header) madvise(ring->header, file_bytes(ring->mask + 1), MADV_DONTNEED);
     struct header *header = map_ring(capacity);
     if (!header) {
         ring->retry_at = now() + RETRY_NS;
