@@ -52,7 +52,7 @@ def data_loading(study: Study) -> Iterator[Finding]:
     saving_s = float((own.max(axis=0) - (own - data).max(axis=0)).mean())
     if saving_s < WORTH_FIXING * study.span_s:
         return
-    part = grid.parts[int(data.mean(axis=1).argmax())]
+    part = grid.parts[ranks.pace_setters(study, grid)[int(data.mean(axis=1).argmax())]]
     line = sources.hottest(
         sources.under(study.run, _FETCHING)
         or sources.during(study.run, part.process, part.host.covers[Phase.DATA - 1])

@@ -34,14 +34,18 @@ def _laggards(study: Study, grid: Grid) -> np.ndarray:
     return np.asarray(slow & steady & (lead.mean() > WORTH_FIXING * study.span_s))
 
 
+def pace_setters(study: Study, grid: Grid) -> list[int]:
+    """The rows of the grid that would set the pace with no straggler."""
+    prompt = [row for row, late in enumerate(_laggards(study, grid)) if not late]
+    if study.calls.couple_ranks:
+        return prompt
+    return [prompt[int(_own_work(grid)[prompt].mean(axis=1).argmax())]]
+
+
 def levelled(study: Study, grid: Grid) -> tuple[Floats, Floats]:
     """Each rank's own work by step, and its wait for data, as they would be with no straggler."""
-    prompt = ~_laggards(study, grid)
-    work, data = _own_work(grid)[prompt], grid.phases[prompt][:, :, Phase.DATA]
-    if study.calls.couple_ranks:
-        return work, data
-    slowest = [int(work.mean(axis=1).argmax())]
-    return work[slowest], data[slowest]
+    kept = pace_setters(study, grid)
+    return _own_work(grid)[kept], grid.phases[kept][:, :, Phase.DATA]
 
 
 def straggler(study: Study) -> Iterator[Finding]:
@@ -60,7 +64,8 @@ def straggler(study: Study) -> Iterator[Finding]:
     own, usual = (sources.sampled(study.run, within, [keys]) for keys in ([part.process], others))
     line, _ = sources.excess(own, 1, usual, len(others))
     if phase == "data" and any(rank.workers for rank in study.ranks):
-        line = sources.hottest(sources.sampled(study.run, _IN_LOADERS, [part.rank])) or line
+        loading = sources.hottest(sources.sampled(study.run, _IN_LOADERS, [part.rank]))
+        line = loading if any(loading) else line
     laggards = [other.rank for other, late in zip(grid.parts, slow, strict=True) if late]
     nodes = {rank.node for rank in study.ranks if rank.rank in laggards}
     one_node = len(nodes) == 1 and len({rank.node for rank in study.ranks}) > 1
