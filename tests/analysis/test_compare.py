@@ -9,7 +9,7 @@ from scipy import stats
 from traces import imported
 
 import rungauge
-from rungauge.analysis import compare
+from rungauge.analysis import ratios
 
 
 def run(name, **options):
@@ -42,7 +42,7 @@ def test_the_interval_is_welchs():
     interval = stats.ttest_ind(
         first / first.mean(), second / second.mean(), equal_var=False
     ).confidence_interval()
-    assert compare.half_width(first, second) == approx(interval.high)
+    assert ratios.half_width(first, second) == approx(interval.high)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ def runs_on_device(name: str) -> bool:
     return name.startswith(DEVICE_BACKENDS)
 
 
-def _bus_factor(name: str, ranks: int) -> float:
+def bus_factor(name: str, ranks: int) -> float:
+    """What each link carries, over the size of a rank's input."""
     operation = re.sub(r"[^a-z]", "", name.lower())
     if "allreduce" in operation:
         return 2 * (ranks - 1) / ranks
@@ -198,5 +199,5 @@ class Calls:
         return Collective(
             *(name, self.texts.get(group), ranks, per_step, mean(sizes, sizes != NULL, 1), total_s),
             *(mean(transfers, matched), mean(durations - transfers, matched), rate),
-            rate * _bus_factor(name, ranks) if rate and ranks else None,
+            rate * bus_factor(name, ranks) if rate and ranks else None,
         )

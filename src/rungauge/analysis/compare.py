@@ -11,36 +11,16 @@ import numpy as np
 from msgspec import Struct, structs
 
 from rungauge.analysis import device, hotspots, runtimes
+from rungauge.analysis.ratios import BETWEEN_RUNS, Comparison, half_width, interval, verdict
 from rungauge.analysis.study import Study
 from rungauge.analysis.summary import sampling_rate
 from rungauge.errors import RungaugeError
+from rungauge.run.reader import Run
 
-Verdict = Literal["faster", "slower", "same", "inconclusive"]
-
-SAME_WITHIN = 0.02
-# One run cannot show how much runs differ, so this much is assumed of a pair of them.
-BETWEEN_RUNS = 0.05
 _UNREPEATED = 0.10  # For a time that was measured once.
 _BLOCKS = 10
 _ALL = 1 << 30
 _LISTED = 20
-
-
-class Comparison(Struct):
-    """The second's time over the first's, with its 95% interval."""
-
-    measure: Literal["step", "elapsed"]
-    first_s: float
-    second_s: float
-    ratio: float
-    low: float
-    high: float
-    verdict: Verdict
-    note: str
-
-    def exceeds(self, limit: float) -> bool:
-        """Whether it is slower by more than the share `limit`, and by more than noise."""
-        return self.ratio > 1 + limit and self.low > 1
 
 
 class Change(Struct):
@@ -58,16 +38,16 @@ class Difference(Struct):
     second: str | None
 
 
-class Compared(Struct):
+class Compared(Struct, kw_only=True):
     first: list[str]
     second: list[str]
-    comparisons: list[Comparison]
-    phases: list[Change]
-    device: list[Change]
-    operators: list[Change]
-    kernels: list[Change]
-    collectives: list[Change]
-    functions: list[Change]
+    comparisons: list[Comparison]  # One without a name, for recordings.
+    phases: list[Change] = []
+    device: list[Change] = []
+    operators: list[Change] = []
+    kernels: list[Change] = []
+    collectives: list[Change] = []
+    functions: list[Change] = []
     differences: list[Difference]
     warnings: list[str]
     second_failed: bool  # One of its runs has an exit code other than 0, or is incomplete.
@@ -84,27 +64,6 @@ def _observations(studies: Sequence[Study], by_step: bool) -> np.ndarray:
         return np.array([study.span_s if by_step else study.run.end_ns / 1e9 for study in studies])
     steps = _step_times(studies[0])
     return np.array([block.mean() for block in np.array_split(steps, min(len(steps), _BLOCKS))])
-
-
-def half_width(first: np.ndarray, second: np.ndarray) -> float | None:
-    """Of Welch's 95% interval for the logarithm of the ratio of the means."""
-    from scipy.special import stdtrit
-
-    if min(len(first), len(second)) < 2:
-        return None
-    errors = [float(np.var(side / side.mean(), ddof=1)) / len(side) for side in (first, second)]
-    if not sum(errors):
-        return 0.0
-    freedom = sum(errors) ** 2 / (
-        errors[0] ** 2 / (len(first) - 1) + errors[1] ** 2 / (len(second) - 1)
-    )
-    return float(stdtrit(freedom, 0.975)) * math.sqrt(sum(errors))
-
-
-def verdict(low: float, high: float) -> Verdict:
-    if low >= 1 - SAME_WITHIN and high <= 1 + SAME_WITHIN:
-        return "same"
-    return "slower" if low > 1 else "faster" if high < 1 else "inconclusive"
 
 
 def _comparison(first: Sequence[Study], second: Sequence[Study], by_step: bool) -> Comparison:
@@ -125,8 +84,8 @@ def _comparison(first: Sequence[Study], second: Sequence[Study], by_step: bool) 
             f"differ by {BETWEEN_RUNS:.0%}, and the interval allows for that. For a finer answer, "
             "record several of each, in turns, and compare the two folders that hold them."
         )
-    ratio, factor = second_s / first_s, math.exp(min(width or 0, 20))
-    low, high = ratio / factor, ratio * factor
+    ratio = second_s / first_s
+    low, high = interval(ratio, width)
     measure: Literal["step", "elapsed"] = "step" if by_step else "elapsed"
     return Comparison(measure, first_s, second_s, ratio, low, high, verdict(low, high), note)
 
@@ -234,6 +193,23 @@ def _circumstances(study: Study) -> dict[str, str]:
     return {name: value for name, value in (facts | settings).items() if value}
 
 
+def differences(before: dict[str, str], after: dict[str, str]) -> list[Difference]:
+    return [
+        Difference(name, before.get(name), after.get(name))
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+
+
+def troubles(runs: Sequence[Run]) -> list[str]:
+    return [
+        f"{run.path} "
+        f"{f'ended with exit code {run.exit_code}' if run.exit_code else 'is incomplete'}."
+        for run in runs
+        if run.exit_code or not run.complete
+    ]
+
+
 def compare(first: Sequence[Study], second: Sequence[Study]) -> Compared:
     studies = [*first, *second]
     stepping = Counter(study.step_s is not None for study in studies)
@@ -244,25 +220,16 @@ def compare(first: Sequence[Study], second: Sequence[Study]) -> Compared:
         raise RungaugeError(f"{has} has steps and {lacks} has none. Compare two runs of one job.")
     before, after = _circumstances(first[0]), _circumstances(second[0])
     return Compared(
-        [str(study.run.path) for study in first],
-        [str(study.run.path) for study in second],
-        [_comparison(first, second, bool(stepping[True]))],
+        first=[str(study.run.path) for study in first],
+        second=[str(study.run.path) for study in second],
+        comparisons=[_comparison(first, second, bool(stepping[True]))],
         phases=_changes(first, second, _phases),
         device=_changes(first, second, _device),
         operators=_changes(first, second, _operators),
         kernels=_changes(first, second, _kernels),
         collectives=_changes(first, second, _collectives),
         functions=_beyond_sampling(_changes(first, second, _functions), first, second),
-        differences=[
-            Difference(name, before.get(name), after.get(name))
-            for name in before | after
-            if before.get(name) != after.get(name)
-        ],
-        second_failed=any(study.run.exit_code or not study.run.complete for study in second),
-        warnings=[
-            f"{run.path} "
-            f"{f'ended with exit code {run.exit_code}' if run.exit_code else 'is incomplete'}."
-            for run in (study.run for study in studies)
-            if run.exit_code or not run.complete
-        ],
+        differences=differences(before, after),
+        second_failed=bool(troubles([study.run for study in second])),
+        warnings=troubles([study.run for study in studies]),
     )

@@ -73,15 +73,15 @@ class Gpu(Struct):
 
 
 class Runtimes(Struct):
-    native: list[NativeFunction]
-    counts: dict[str, float]
-    openmp: list[Region]
-    mpi: list[Call]
-    messages: list[Messages]
-    launches: list[Call]
-    gpus: list[Gpu]
-    files: list[File]
-    traced: list[Traced]
+    native: list[NativeFunction] = []
+    counts: dict[str, float] = {}
+    openmp: list[Region] = []
+    mpi: list[Call] = []
+    messages: list[Messages] = []
+    launches: list[Call] = []
+    gpus: list[Gpu] = []
+    files: list[File] = []
+    traced: list[Traced] = []
 
 
 def _with_ipc(counts: dict[str, float]) -> dict[str, float]:

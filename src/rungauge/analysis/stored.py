@@ -6,9 +6,10 @@ from pathlib import Path
 
 import msgspec
 
+from rungauge.analysis.benchmarks.overview import overview
 from rungauge.analysis.study import Study
-from rungauge.analysis.summary import Summary, summarize
-from rungauge.run import folder
+from rungauge.analysis.summary import Summary, outline, summarize
+from rungauge.run import benchmark, folder
 from rungauge.run.reader import Run
 
 _FILE = "summary.json"
@@ -31,6 +32,9 @@ def _path(run: Run) -> Path | None:
 def summary(source: Run | Study, keep: bool = False) -> Summary:
     """Only a run's maker may `keep` it: readers change nothing."""
     run = source.run if isinstance(source, Study) else source
+
+    if run.manifest.source in benchmark.SOURCES:
+        return outline(run, **overview(run))
 
     def fresh() -> Summary:
         return summarize(source if isinstance(source, Study) else Study(run))

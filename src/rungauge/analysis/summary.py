@@ -1,12 +1,20 @@
 """Where the time went: the values that the terminal, the report and `--json` all show."""
 
-from msgspec import Struct
+from typing import Any
+
+from msgspec import Struct, field
 
 from rungauge.analysis import coverage, critical_path, hotspots, runtimes, slow_steps
+from rungauge.analysis.benchmarks.overview import Setting
+from rungauge.analysis.benchmarks.results import Result
 from rungauge.analysis.collectives import Collective
+from rungauge.analysis.critical_path import CriticalPath
 from rungauge.analysis.findings import findings
 from rungauge.analysis.findings.finding import Finding
 from rungauge.analysis.ranks import Rank
+from rungauge.analysis.ratios import Comparison
+from rungauge.analysis.runtimes import Runtimes
+from rungauge.analysis.slow_steps import SlowSteps
 from rungauge.analysis.study import Study
 from rungauge.run.reader import Run
 
@@ -22,21 +30,40 @@ class Summary(Struct, kw_only=True):
     running: bool
     exit_code: int | None
     elapsed_s: float
-    step_s: float | None  # The slowest rank's.
-    ranks: list[Rank]
-    findings: list[Finding]
-    critical_path: critical_path.CriticalPath | None
-    slow_steps: slow_steps.SlowSteps
-    functions: list[hotspots.Function]
-    operators: list[hotspots.Operator]
-    operators_per_step: bool
-    kernels: list[hotspots.Kernel]
-    kernels_per_step: bool
-    collectives: list[Collective]
-    runtimes: runtimes.Runtimes
-    sampling_rate: float | None
-    coverage: dict[str, str]
-    warnings: list[str]
+    step_s: float | None = None  # The slowest rank's.
+    ranks: list[Rank] = []
+    findings: list[Finding] = []
+    critical_path: CriticalPath | None = None
+    slow_steps: SlowSteps = field(default_factory=SlowSteps)
+    functions: list[hotspots.Function] = []
+    operators: list[hotspots.Operator] = []
+    operators_per_step: bool = False
+    kernels: list[hotspots.Kernel] = []
+    kernels_per_step: bool = False
+    collectives: list[Collective] = []
+    runtimes: Runtimes = field(default_factory=Runtimes)
+    sampling_rate: float | None = None
+    coverage: dict[str, str] = {}
+    warnings: list[str] = []
+    results: list[Result] = []
+    comparisons: list[Comparison] = []
+    settings: list[Setting] = []
+
+
+def outline(run: Run, **more: Any) -> Summary:
+    """What every run tells of itself, and `more`."""
+    if "elapsed_s" not in more:
+        more["elapsed_s"] = max((own.status.time_ns for own in run.recorders), default=0) / 1e9
+    return Summary(
+        run=str(run.path),
+        source=run.manifest.source,
+        command=run.manifest.command,
+        files=run.manifest.files,
+        complete=run.complete,
+        running=run.running,
+        exit_code=run.exit_code,
+        **more,
+    )
 
 
 def sampling_rate(run: Run) -> float | None:
@@ -55,14 +82,8 @@ def summarize(study: Study) -> Summary:
     run, series = study.run, study.series
     operators, operators_per_step = hotspots.operators(run, series, HOTTEST)
     kernels, kernels_per_step = hotspots.kernels(run, study.breakdowns, HOTTEST)
-    return Summary(
-        run=str(run.path),
-        source=run.manifest.source,
-        command=run.manifest.command,
-        files=run.manifest.files,
-        complete=run.complete,
-        running=run.running,
-        exit_code=run.exit_code,
+    return outline(
+        run,
         elapsed_s=run.end_ns / 1e9,
         step_s=study.step_s,
         ranks=study.ranks,

@@ -5,7 +5,7 @@ import sys
 import click
 
 from rungauge import api, units
-from rungauge.cli.output import console, json_option, print_json, progress
+from rungauge.cli.output import console, json_option, plain, print_json, progress
 
 
 @click.command()
@@ -33,14 +33,18 @@ def compare(first: str, second: str, limit: str | None, as_json: bool) -> None:
         from rungauge.cli.compare_screen import show
 
         show(found, console())
-    [overall] = found.comparisons
-    if share is not None and found.second_failed:
+    if share is None:
+        return
+    if found.second_failed:
         click.echo("rungauge: B did not run to its end, so it cannot pass.", err=True)
         sys.exit(1)
-    if share is not None and overall.ratio > 1 + share:
-        fails = overall.exceeds(share)
+    timed = [own for own in found.comparisons if own.first_s]
+    worst = max(timed, key=lambda own: (own.exceeds(share), own.ratio))
+    if worst.ratio > 1 + share:
+        fails = worst.exceeds(share)
         outcome = (
             f"over the limit of {limit}" if fails else "but that is within noise, so it passes"
         )
-        click.echo(f"rungauge: B is {overall.ratio - 1:.1%} slower, {outcome}.", err=True)
+        where = f" in {plain(worst.name)}" * bool(worst.name)
+        click.echo(f"rungauge: B is {worst.ratio - 1:.1%} slower{where}, {outcome}.", err=True)
         sys.exit(int(fails))

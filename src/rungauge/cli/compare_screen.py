@@ -8,11 +8,21 @@ from rich.text import Text
 
 from rungauge import units
 from rungauge.analysis.compare import Change, Compared
-from rungauge.cli.layout import ROWS, duration, figures, label, print_all, section, short, table
+from rungauge.cli import sheet_screen
+from rungauge.cli.layout import (
+    ROWS,
+    VERDICT_COLOURS,
+    duration,
+    figures,
+    label,
+    print_all,
+    section,
+    short,
+    table,
+)
 from rungauge.cli.output import plain
-from rungauge.reporting import wording
+from rungauge.reporting import compared, wording
 
-_COLOURS = {"faster": "green", "slower": "red"}
 _NOTICEABLE = 0.005  # Of the step.
 
 
@@ -40,14 +50,14 @@ def _parts(found: Compared) -> Iterator[RenderableType]:
     headline, detail = wording.comparison(found)
     yield from (
         "",
-        Text(headline, f"bold {_COLOURS.get(overall.verdict, '')}"),
+        Text(headline, f"bold {VERDICT_COLOURS.get(overall.verdict, '')}"),
         Text(plain(detail)),
     )
     yield from (Text(plain(warning), "yellow") for warning in found.warnings)
     yield Text(overall.note, "dim")
     each = "a step and rank" if overall.measure == "step" else "a rank"
     for title, changes in wording.changes(found).items():
-        yield from _changes(title, each, changes, overall.first_s)
+        yield from _changes(title, each, changes, overall.first_s or 0)
     if found.differences:
         grid = table(label(""), label("A"), label("B"))
         for other in found.differences:
@@ -57,6 +67,6 @@ def _parts(found: Compared) -> Iterator[RenderableType]:
 
 
 def show(found: Compared, screen: Console) -> None:
-    print_all(
-        screen, _parts(found), shlex.join(["rungauge", "report", found.first[0], found.second[0]])
-    )
+    named = found.comparisons[0].name
+    parts = sheet_screen.parts(compared.sheet(found), (), screen) if named else _parts(found)
+    print_all(screen, parts, shlex.join(["rungauge", "report", found.first[0], found.second[0]]))

@@ -13,6 +13,7 @@ _NEXT = {
     "tau": "Open it with `paraprof`.",
     "otf2": "Open its traces.otf2 in Vampir.",
     "csv": "",
+    "markdown": "",
 }
 
 
@@ -21,7 +22,11 @@ _NEXT = {
 @click.option(
     "-f", "--format", "name", required=True, type=click.Choice(list(_NEXT), case_sensitive=False)
 )
-@click.option("--table", metavar="VIEW", help="For csv: one of query's views. Default: events.")
+@click.option(
+    "--table",
+    metavar="NAME",
+    help="For csv: one of query's views (default: events), or of a benchmark's tables.",
+)
 @file_options
 def export(
     run: str | None,

@@ -16,7 +16,8 @@ def import_run(paths: tuple[str, ...], output: str | None, force: bool, as_json:
     """Make a run from another tool's files, or from a folder of them.
 
     It reads PyTorch (Kineto) and Chrome traces, gzipped or not, Nsight Systems SQLite files, TAU
-    profiles and OTF2 archives, and tells them apart by their content.
+    profiles, OTF2 archives, MLPerf result folders and captures of `nvidia-smi -q`, and tells them
+    apart by their content.
 
     \b
       rungauge import traces/

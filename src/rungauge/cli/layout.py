@@ -12,6 +12,7 @@ from rungauge.cli.output import plain
 ROWS = 5
 _LONGEST_NAME = 70
 UNMEASURED = "–"
+VERDICT_COLOURS = {"faster": "green", "slower": "red"}
 
 
 def duration(seconds: float | None) -> str:

@@ -17,7 +17,7 @@ def query(words: tuple[str, ...], as_json: bool) -> None:
     """Run DuckDB SQL over RUN, by default the latest.
 
     The views are events, steps, functions, samples, frames, counters, counts, function_counts,
-    step_counts, files, messages and processes.
+    step_counts, files, messages and processes. A benchmark has results and comparisons.
 
     \b
       rungauge query "SELECT name, count(*) FROM events WHERE kind = 'op' GROUP BY name"
@@ -29,9 +29,9 @@ def query(words: tuple[str, ...], as_json: bool) -> None:
         )
     if len(words) == 1 and os.path.isdir(words[0]):
         raise click.UsageError(f'The SQL is missing. Try: rungauge query {words[0]} "FROM steps"')
-    run = api.load(words[0] if len(words) == 2 else None)
+    run = api.queryable(words[0] if len(words) == 2 else None)
     if as_json:
-        print_json(api.query(run, words[-1]))
+        print_json(run.query(words[-1]))
     else:
         click.echo(_table(*run.rows(words[-1])))
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from rungauge.analysis.coverage import RECORDED, UNUSED
 from rungauge.analysis.device import short_name
 from rungauge.analysis.summary import Summary
-from rungauge.cli import runtime_screen, step_screen
+from rungauge.cli import runtime_screen, sheet_screen, step_screen
 from rungauge.cli.layout import (
     ROWS,
     count,
@@ -26,7 +26,7 @@ from rungauge.cli.layout import (
     table,
 )
 from rungauge.cli.output import plain
-from rungauge.reporting import wording
+from rungauge.reporting import sheets, wording
 from rungauge.run.records import PROFILE
 
 _RARE = 0.02  # Calls a step.
@@ -151,4 +151,7 @@ def show(summary: Summary, screen: Console) -> None:
         _closing,
     )
     command = shlex.join(["rungauge", "summary" if summary.running else "report", summary.run])
-    print_all(screen, (part for parts in sections for part in parts(summary)), command)
+    if sheet := sheets.of_runs([summary]):
+        print_all(screen, sheet_screen.parts(sheet, summary.findings, screen), command)
+    else:
+        print_all(screen, (part for parts in sections for part in parts(summary)), command)

@@ -14,7 +14,7 @@ from rungauge.importing.trace import Advance, Trace, Unreadable
 from rungauge.run import folder
 
 _HEAD = 1 << 20
-_KNOWN = "PyTorch and Chrome traces, Nsight Systems SQLite, TAU profiles and OTF2"
+_KNOWN = "PyTorch and Chrome traces, Nsight Systems SQLite, TAU profiles, OTF2 and MLPerf logs"
 
 
 class Format(NamedTuple):

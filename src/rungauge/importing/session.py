@@ -1,23 +1,20 @@
 """One `import`. The run is built in a hidden folder, and appears only once it is whole."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 import duckdb
 
 from rungauge import units
 from rungauge.errors import RungaugeError
-from rungauge.importing import inputs, ranks
+from rungauge.importing import benchmarks, inputs, ranks
 from rungauge.importing.pieces import import_all
 from rungauge.importing.trace import Unreadable
 from rungauge.progress import Progress
-from rungauge.run import folder
+from rungauge.run import documents, folder
 from rungauge.run.records import Manifest
-from rungauge.version import VERSION
 
 _CLOCKS_AGREE_S = 60
 
@@ -51,24 +48,28 @@ def _build(found: inputs.Inputs, draft: Path, progress: Progress) -> tuple[Manif
         )
     for piece in pieces:
         folder.write_json(piece.folder / folder.RECORDER, piece.recorder)
-    manifest = Manifest(
-        version=VERSION,
-        job=os.urandom(6).hex(),
-        tasks=len(pieces),
-        created=datetime.now().astimezone().isoformat(timespec="seconds"),
-        source=pieces[0].source,
-        files=[os.fsencode(path.name).decode(errors="replace") for path in found.files],
-        command=pieces[0].command,
-        options={"world_size": world or None},
-    )
+    manifest = documents.manifest(pieces[0].source, pieces[0].command, found.files)
+    manifest.tasks, manifest.options = len(pieces), {"world_size": world or None}
     return manifest, [piece.folder for piece in pieces]
 
 
+def _gather(paths: Sequence[Path]) -> inputs.Inputs | dict[Path, str]:
+    """A folder of traces may hold logs too, but a log may begin as JSON does."""
+    if not any(path.is_dir() for path in paths) and (logs := benchmarks.find(paths)):
+        return logs
+    try:
+        return inputs.gather(paths)
+    except Unreadable:
+        if logs := benchmarks.find(paths):
+            return logs
+        raise
+
+
 def import_run(paths: Sequence[Path], output: Path | None, force: bool, progress: Progress) -> Path:
-    found = inputs.gather(paths)
-    label = paths[0].resolve().name.partition(".")[0]
-    run = output or next(name for name in folder.new_names(label) if not name.exists())
-    folder.check_free(run, force)
+    found = _gather(paths)
+    run = documents.destination(output, paths[0].resolve().name.partition(".")[0], force)
+    if isinstance(found, dict):
+        return benchmarks.import_run(found, run, force, progress)
     made = [path for path in (run, *run.parents) if not path.exists()]
     draft = folder.draft_of(run / "import")
     try:

@@ -2,12 +2,13 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from rungauge.launch import secrets
 from rungauge.run import tables
-from rungauge.run.reader import Run
+from rungauge.run.reader import Run, T
 
 # What follows these is the same on every machine, and tells a library from the user's code.
 _INSTALLED = re.compile(r"^.*(?=/(?:site|dist)-packages/)|^.*(?=/lib(?:64)?/python3[^/]*/)", re.S)
@@ -76,6 +77,22 @@ class Redacted(Run):
     def text(self, text: str) -> str:
         plain = _ADDRESS.sub("[address]", without_folders(text))
         return self._names.sub(lambda found: self._aliases.get(found[0], ""), plain)
+
+    def _decode(self, content: bytes, shape: type[T]) -> T:
+        return msgspec.convert(self._within(msgspec.json.decode(content)), shape, str_keys=True)
+
+    def _within(self, value: Any, key: str = "") -> Any:
+        """A document keeps command lines under `command`, and others' words under `message`."""
+        match value:
+            case list() if key == "command":
+                return self.text(secrets.program_name(value)).split()
+            case list():
+                return [self._within(item) for item in value]
+            case dict():
+                return {self.text(name): self._within(item, name) for name, item in value.items()}
+            case str():
+                return "[redacted]" if key == "message" else self.text(value)
+        return value
 
     def _message(self, text: str) -> str:
         return self.text(re.sub(r"^.*?(?= (is cut off|holds no whole event))", "A file", text))

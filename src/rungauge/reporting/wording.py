@@ -7,10 +7,11 @@ from collections import Counter
 from msgspec import structs
 
 from rungauge import units
-from rungauge.analysis.compare import SAME_WITHIN, Change, Compared
+from rungauge.analysis.compare import Change, Compared
 from rungauge.analysis.critical_path import CriticalPath
 from rungauge.analysis.device import Device
 from rungauge.analysis.findings.finding import TITLES, Finding
+from rungauge.analysis.ratios import SAME_WITHIN, Comparison
 from rungauge.analysis.slow_steps import SlowStep
 from rungauge.analysis.summary import Summary
 from rungauge.run.records import PROFILE
@@ -99,20 +100,29 @@ def slow_step(step: SlowStep, ranks: int) -> str:
     return ", ".join(filter(None, parts))
 
 
+def verdict(found: Comparison) -> str:
+    first, second, change = found.first, found.second, found.ratio - 1
+    return {
+        "faster": f"{second} is faster: it takes {-change:.1%} less time",
+        "slower": f"{second} is slower: it takes {change:.1%} more time",
+        "same": f"{second} is the same as {first}, within {SAME_WITHIN:.0%}",
+        "inconclusive": f"Inconclusive: a change of {change:+.1%} is within noise",
+    }[found.verdict]
+
+
+def ratio(found: Comparison) -> str:
+    subject = {"elapsed": "run", "sample": "time for a sample"}.get(found.measure, found.measure)
+    before, after = (units.format_seconds(side or 0) for side in (found.first_s, found.second_s))
+    within = "one pair has no interval"
+    if found.low is not None:
+        within = f"95% interval {found.low:.3f} to {found.high:.3f}"
+    return f"The {subject} goes from {before} to {after}, a ratio of {found.ratio:.3f} ({within})."
+
+
 def comparison(found: Compared) -> tuple[str, str]:
     """A headline, and the figures behind it."""
     [overall] = found.comparisons
-    headline = {
-        "faster": f"B is faster: it takes {1 - overall.ratio:.1%} less time",
-        "slower": f"B is slower: it takes {overall.ratio - 1:.1%} more time",
-        "same": f"B is the same as A, within {SAME_WITHIN:.0%}",
-        "inconclusive": f"Inconclusive: a change of {overall.ratio - 1:+.1%} is within noise",
-    }[overall.verdict]
-    detail = (
-        f"The {'step' if overall.measure == 'step' else 'run'} goes from "
-        f"{units.format_seconds(overall.first_s)} to {units.format_seconds(overall.second_s)}, a "
-        f"ratio of {overall.ratio:.3f} (95% interval {overall.low:.3f} to {overall.high:.3f})."
-    )
+    headline, detail = verdict(overall), ratio(overall)
     moved = [c for c in found.phases or found.device if c.change_s * (overall.ratio - 1) > 0]
     if moved and overall.verdict in ("faster", "slower"):
         detail += (

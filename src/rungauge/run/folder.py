@@ -17,9 +17,13 @@ from rungauge.run.records import FORMAT, Manifest
 RUNS = Path("rungauge-runs")
 MANIFEST = "run.json"
 RECORDER = "recorder.json"
+DOCUMENT = "document.json"
 
 _RECORDER_FOLDER = re.compile(r"recorder-([0-9a-f]{12})-.+")
-_RECORDER_FILE = re.compile(r"\.draft-.*|(recorder|summary)\.json|journal-\d+|[a-z]+-\d+\.parquet")
+_RECORDER_FILE = re.compile(
+    r"\.draft-.*|(recorder|summary|document)\.json|journal-\d+|[a-z]+-\d+\.parquet"
+    r"|result_\d+_\d+\.txt"
+)
 
 
 class Taken(RungaugeError):
@@ -47,6 +51,12 @@ def write_json(path: Path, document: object) -> None:
 def damaged(file: Path, cause: object) -> RungaugeError:
     return RungaugeError(
         f"The run is damaged: {file}: {cause}. Copy the whole run again, or record a new one."
+    )
+
+
+def unwritable(folder: Path, error: OSError) -> RungaugeError:
+    return RungaugeError(
+        f"Cannot write the run to {folder}: {error.strerror}. Choose another folder with -o."
     )
 
 
@@ -132,9 +142,7 @@ def claim(folder: Path, manifest: Manifest, name: str, *, force: bool) -> Path:
     except FileExistsError:
         raise Taken(f"{folder} already exists. Choose another folder with -o.") from None
     except OSError as error:
-        raise RungaugeError(
-            f"Cannot write the run to {folder}: {error.strerror}. Choose another folder with -o."
-        ) from None
+        raise unwritable(folder, error) from None
     return own
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
 from rungauge.errors import RungaugeError
@@ -13,7 +14,7 @@ from rungauge.run import folder
 from rungauge.run.database import VIEWS, Database
 from rungauge.run.records import PROFILE, Manifest, Recorder
 from rungauge.run.share import Share, read_share
-from rungauge.run.tables import NULL, Columns
+from rungauge.run.tables import NULL, Columns, literal
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -100,6 +101,22 @@ class Run:
     def recorders(self) -> list[Recorder]:
         return [share.recorder for share in self.shares]
 
+    def documents(self, shape: type[T]) -> list[tuple[Recorder, T]]:
+        """What `documents.store` wrote, for each share."""
+        found = []
+        for share in self.shares:
+            file = share.folder / folder.DOCUMENT
+            try:
+                found.append((share.recorder, self._decode(file.read_bytes(), shape)))
+            except OSError as error:
+                raise folder.damaged(file, error.strerror) from None
+            except ValueError as error:
+                raise folder.damaged(file, error) from None
+        return found
+
+    def _decode(self, content: bytes, shape: type[T]) -> T:
+        return msgspec.json.decode(content, type=shape)
+
     @property
     def _tasks(self) -> list[Recorder]:
         return [recorder for recorder in self.recorders if recorder.task is not None]
@@ -143,6 +160,15 @@ class Run:
         self._lent[name := f"_lent{len(self._lent)}"] = columns
         self.database.connection.register(name, columns)
         return name
+
+    def add_view(self, name: str, rows: Sequence[object]) -> None:
+        """Lets SQL read these documents, with a column for each field."""
+        connection, text = self.database.connection, msgspec.json.encode(rows).decode()
+        [(shape,)] = connection.execute("SELECT json_structure(?)", [text]).fetchall()
+        parsed = f"from_json({literal(text)}, {literal(shape.replace('NULL', 'DOUBLE'))})"
+        connection.execute(
+            f"CREATE OR REPLACE VIEW {name} AS SELECT row.* FROM (SELECT unnest({parsed}) AS row)"
+        )
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
         """Runs DuckDB SQL over the run's views, and returns a dict a row."""
@@ -196,4 +222,4 @@ class Run:
 
 
 def _is_starting(recorder: Path) -> bool:
-    return {file.name for file in recorder.glob("[!.]*")} <= {"journal-0"}
+    return {file.name for file in recorder.glob("[!.]*")} <= {"journal-0", folder.DOCUMENT}

@@ -1,13 +1,24 @@
 """One module for each format. Each can also tell whether a file is one that it wrote."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from rungauge.analysis import comparing, stored
 from rungauge.errors import RungaugeError
 from rungauge.progress import Progress
-from rungauge.reporting import output
-from rungauge.reporting.exports import chrome, csv, otf2_archive, perfetto, pprof, speedscope, tau
+from rungauge.reporting import output, sheets
+from rungauge.reporting.exports import (
+    chrome,
+    csv,
+    otf2_archive,
+    perfetto,
+    pprof,
+    sheet_tables,
+    speedscope,
+    tau,
+)
 from rungauge.run.reader import Run
 
 
@@ -28,20 +39,49 @@ FORMATS = {
 }
 
 
+def _of_sheet(run: Run, name: str, table: str | None) -> Format:
+    sheet = sheets.of_runs([stored.summary(run)])
+    assert sheet
+    if name == "csv":
+        return Format(
+            ".csv",
+            lambda _, path, __: sheet_tables.write_csv(sheet, run.path.name, path, table),
+            sheet_tables.is_csv,
+        )
+    return Format(
+        ".md",
+        lambda _, path, __: sheet_tables.write_markdown(sheet, path, table),
+        sheet_tables.is_markdown,
+    )
+
+
+def _format(run: Run, name: str, table: str | None) -> Format:
+    if name not in (known := [*FORMATS, "markdown"]):
+        raise RungaugeError(f"{name!r} is not a format. Choose one of {', '.join(known)}.")
+    if table is not None and name not in ("csv", "markdown"):
+        raise RungaugeError("--table is for --format csv and markdown. Leave it out.")
+    sort = comparing.one_sort([run])
+    if sort != "recording" and name in ("csv", "markdown"):
+        return _of_sheet(run, name, table)
+    if sort == "benchmark":
+        raise RungaugeError(f"{run.path} is a benchmark, without events. Choose csv or markdown.")
+    if name == "markdown":
+        raise RungaugeError(f"{run.path} is a recording, whose tables export as csv.")
+    if table:
+        return FORMATS[name]._replace(write=partial(csv.write, table=table))
+    return FORMATS[name]
+
+
 def export(
     run: Run, name: str, path: Path | None, force: bool, table: str | None, progress: Progress
 ) -> Path:
     if name == "perfetto" and path and path.suffix == ".json":
         name = "chrome"  # Perfetto opens both.
-    if name not in FORMATS:
-        raise RungaugeError(f"{name!r} is not a format. Choose one of {', '.join(FORMATS)}.")
-    chosen = FORMATS[name]
+    chosen = _format(run, name, table)
     if path and path.suffix == ".gz" and name != "pprof":
         raise RungaugeError(f"{name} is not written gzipped. Leave .gz out of {path}.")
-    if table is not None and name != "csv":
-        raise RungaugeError("--table is for --format csv. Leave it out.")
     path = output.choose(path, run.path, chosen.suffix, force, chosen.is_ours)
     with output.writing(path) as draft:
         progress("Reading the run", 0)
-        csv.write(run, draft, progress, table) if table else chosen.write(run, draft, progress)
+        chosen.write(run, draft, progress)
     return path

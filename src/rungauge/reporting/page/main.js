@@ -23,7 +23,7 @@ function selectionBar(data) {
   };
 }
 
-(async () => {
+async function startPanels() {
   const data = await unpack($("#data").textContent),
     events = data.timeline && eventsOf(data);
   const panels = {
@@ -40,7 +40,6 @@ function selectionBar(data) {
   for (const [name, start] of Object.entries(panels)) {
     if ($(`#${name}`)) selection.listeners.push(start(data, $(`#${name}`), events));
   }
-  document.querySelectorAll("table.fixed").forEach(fixedTable);
   const dark = matchMedia("(prefers-color-scheme: dark)"),
     style = document.documentElement.style;
   // A page that is being printed or captured may for a moment have no width.
@@ -53,5 +52,10 @@ function selectionBar(data) {
   };
   onresize = dark.onchange = repaint;
   repaint();
+}
+
+(async () => {
+  document.querySelectorAll("table.fixed").forEach(fixedTable);
+  if ($("#data")) await startPanels();
   document.body.dataset.ready = "";
 })();

@@ -1,54 +1,17 @@
 """The page's fixed tables and headline figures."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
 
 from rungauge import units
 from rungauge.analysis.compare import Compared
 from rungauge.analysis.coverage import UNUSED
 from rungauge.analysis.device import short_name
 from rungauge.analysis.summary import Summary
-from rungauge.reporting import wording
+from rungauge.reporting import compared, wording
+from rungauge.reporting.sheet import Table, table
 from rungauge.run.reader import Run
 
 _LISTED = 200
-_UNMEASURED = "–"
-# By the last word of a column's heading. Any other column holds text.
-_FORMATS: dict[str, Callable[[Any], str]] = {
-    "s": units.format_seconds,
-    "±": units.format_change,
-    "B": units.format_size,
-    "B/s": lambda rate: f"{units.format_size(rate)}/s",
-    "%": "{:.0%}".format,
-    "#": units.format_count,
-    "id": str,
-}
-
-
-class Cell(NamedTuple):
-    text: str
-    value: float | None = None  # What a number sorts by.
-
-
-class Table(NamedTuple):
-    title: str
-    note: str
-    headings: list[tuple[str, bool]]  # With whether the column holds numbers.
-    rows: list[list[Cell]]
-
-
-def _table(title: str, note: str, columns: str, rows: Iterable[Sequence[Any]]) -> Table:
-    """`columns` is like `time s, calls #, name`. One that is empty throughout is left out."""
-    listed, headings, cells = list(rows), [], []
-    for index, column in enumerate(columns.split(", ")):
-        heading, _, unit = column.rpartition(" ")
-        show, values = _FORMATS.get(unit), [row[index] for row in listed]
-        if any(value not in (None, "") for value in values):
-            headings.append((heading if show else column, bool(show)))
-            numbers = (Cell(_UNMEASURED) if v is None else Cell(show(v), v) for v in values if show)
-            cells.append(list(numbers) or [Cell(value or "") for value in values])
-    return Table(title, note, headings, [list(row) for row in zip(*cells, strict=True)])
 
 
 def tiles(summary: Summary) -> list[tuple[str, str, str]]:
@@ -94,7 +57,7 @@ def _steps(summary: Summary) -> list[Table]:
     subject = "the run" if not path or path.step is None else f"step {path.step}, a typical one,"
     used = [(rank.rank, rank.device) for rank in summary.ranks if rank.device]
     return [
-        _table(
+        table(
             "Devices",
             "Shares of the time that each rank's device was traced.",
             "rank id, traced s, compute %, communication %, overlap %, memory %, idle %, idle for",
@@ -111,7 +74,7 @@ def _steps(summary: Summary) -> list[Table]:
                 for rank, d in used
             ),
         ),
-        _table(
+        table(
             "Critical path",
             f"What the end of {subject} waited for.",
             "time s, share %, rank id, doing",
@@ -123,7 +86,7 @@ def _steps(summary: Summary) -> list[Table]:
             if path
             else (),
         ),
-        _table(
+        table(
             "Slow steps",
             f"{units.counted(slow.count, 'step')} stood out, for "
             f"{units.format_seconds(slow.excess_s)} more in all.",
@@ -133,7 +96,7 @@ def _steps(summary: Summary) -> list[Table]:
                 for s in slow.slowest
             ),
         ),
-        _table(
+        table(
             "Collectives",
             f"Means {'a step' if summary.step_s else 'a rank'}, hidden time included. "
             "Waiting is for the last rank to arrive.",
@@ -168,7 +131,7 @@ def _runtimes(summary: Summary, run: Run) -> list[Table]:
                  ORDER BY counter, total DESC, name LIMIT {_LISTED}"""
     readings = f"SELECT value, rank, name FROM counters ORDER BY name, rank LIMIT {_LISTED}"
     return [
-        _table(
+        table(
             "OpenMP regions",
             "Imbalance is the share of a region's time that equal work would save.",
             "time s, calls #, threads #, work s, at barriers s, imbalance %, region",
@@ -177,7 +140,7 @@ def _runtimes(summary: Summary, run: Run) -> list[Table]:
                 for r in found.openmp
             ),
         ),
-        _table(
+        table(
             "Files",
             "In the whole run.",
             "time s, calls #, read B, written B, file",
@@ -187,19 +150,19 @@ def _runtimes(summary: Summary, run: Run) -> list[Table]:
                 if (f.total_s or 0) > summary.elapsed_s / 1000
             ),
         ),
-        _table(
+        table(
             "Traced functions",
             "Every call, with its callees.",
             "time s, calls #, function, file",
             ((f.total_s, f.calls, f.name, os.path.basename(f.file)) for f in found.traced),
         ),
-        _table(
+        table(
             "Counts",
             "The functions with most of each, in the whole run.",
             "count #, counter, function",
             ((value, counter, short_name(name)) for value, counter, name in run.rows(counts)[1]),
         ),
-        _table(
+        table(
             "User events",
             "",
             "value #, rank id, event",
@@ -223,17 +186,17 @@ def of_summary(summary: Summary, run: Run) -> dict[str, list[Table]]:
         "steps": _steps(summary),
         "runtimes": _runtimes(summary, run),
         "coverage": [
-            _table("Coverage", "", "subject, state", held),
-            _table("Machine", "", "part, value", described),
+            table("Coverage", "", "subject, state", held),
+            table("Machine", "", "part, value", described),
         ],
     }
-    return {name: [table for table in group if table.rows] for name, group in groups.items()}
+    return {name: [own for own in group if own.rows] for name, group in groups.items()}
 
 
 def of_comparison(found: Compared) -> list[Table]:
     each = "A step and rank." if found.comparisons[0].measure == "step" else "A rank."
     tables = [
-        _table(
+        table(
             title,
             each,
             "A s, B s, change ±, name",
@@ -241,10 +204,4 @@ def of_comparison(found: Compared) -> list[Table]:
         )
         for title, changes in wording.changes(found).items()
     ]
-    others = _table(
-        "Also different",
-        "",
-        "what, in A, in B",
-        ((d.name, d.first, d.second) for d in found.differences),
-    )
-    return [table for table in (*tables, others) if table.rows]
+    return [own for own in (*tables, compared.differences(found)) if own.rows]

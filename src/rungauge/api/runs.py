@@ -1,4 +1,4 @@
-"""One function for each command. Each imports what it needs, so that the rest start quickly."""
+"""Recording and importing runs, and reading them."""
 
 from __future__ import annotations
 
@@ -120,16 +120,11 @@ def summary(run: Where | None = None) -> Summary:
 
 def compare(first: Where, second: Where, *, progress: Progress = silent) -> Compared:
     """What changed from one run to another. Either may be a folder of repeated runs."""
-    from rungauge.analysis.compare import compare
-    from rungauge.analysis.study import Study
+    from rungauge.analysis import comparing
     from rungauge.run import folder
 
-    sides = [folder.runs_in(Path(side)) for side in (first, second)]
-    studies: list[Study] = []
-    for path in (*sides[0], *sides[1]):
-        progress(f"Analysing {path}", len(studies) / sum(map(len, sides)))
-        studies.append(Study(load(path)))
-    return compare(studies[: len(sides[0])], studies[len(sides[0]) :])
+    before, after = ([load(path) for path in folder.runs_in(Path(s))] for s in (first, second))
+    return comparing.compare(before, after, progress)
 
 
 def _shareable(path: Where | None, redact: bool, name: str = "run") -> Run:
@@ -171,9 +166,22 @@ def export(
     return exports.export(_shareable(run, redact), format, where, force, table, progress)
 
 
+def queryable(path: Where | None) -> Run:
+    """The run, with the lists of a benchmark's summary as further views."""
+    from rungauge.run import benchmark
+
+    run = load(path)
+    if run.manifest.source in benchmark.SOURCES:
+        found = summary(run)
+        for name in ("results", "comparisons"):
+            if rows := getattr(found, name):
+                run.add_view(name, rows)
+    return run
+
+
 def query(run: Where | None, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
     """Runs DuckDB SQL over the run's views, and returns a dict a row."""
-    return load(run).query(sql, parameters)
+    return queryable(run).query(sql, parameters)
 
 
 def doctor(python: Where | None = None) -> list[Check]:

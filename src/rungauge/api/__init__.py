@@ -1,0 +1,27 @@
+"""One function for each command. Each imports what it needs, so that the rest start quickly."""
+
+from rungauge.api.runs import (
+    compare,
+    doctor,
+    export,
+    import_run,
+    load,
+    profile,
+    query,
+    queryable,
+    report,
+    summary,
+)
+
+__all__ = [
+    "compare",
+    "doctor",
+    "export",
+    "import_run",
+    "load",
+    "profile",
+    "query",
+    "queryable",
+    "report",
+    "summary",
+]

@@ -1,0 +1,1 @@
+"""Measures devices, environments and commands."""

@@ -1,0 +1,1 @@
+"""Other tools' text formats that more than one command reads."""

@@ -1,0 +1,1 @@
+"""Benchmark runs as tables and charts."""
