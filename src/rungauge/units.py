@@ -13,6 +13,11 @@ for _power, _prefix in enumerate("kmgt", 1):
     _BYTES |= dict.fromkeys((f"{_prefix}i", f"{_prefix}ib"), 1024**_power)
 
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\S*)\s*", re.ASCII)
+_BANDWIDTH = re.compile(
+    r"\s*(?P<number>(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*"
+    r"(?P<prefix>(?:[kmgt]i?)?)(?P<unit>bits?|bytes?|b)(?P<per>/s|/sec|ps)\s*",
+    re.IGNORECASE,
+)
 
 
 def _parse(value: str | float, units: dict[str, float], what: str, example: str) -> float:
@@ -46,6 +51,32 @@ def hertz(value: str | float) -> float:
     return _parse(value, {"": 1, "hz": 1, "khz": 1000}, "a rate", "100 or 100Hz")
 
 
+def bandwidth(value: str | float) -> float:
+    """Bytes a second. The unit is required, and its case tells bits (Gb/s) from bytes (GB/s)."""
+    found = _BANDWIDTH.fullmatch(str(value))
+    if found and found["unit"] == "b" and found["prefix"].islower() and found["per"] == "/s":
+        raise RungaugeError(
+            f"{value!r} could be bits or bytes; write it like 100 Gbit/s or 12 GB/s."
+        )
+    if found:
+        in_bytes = found["unit"] == "B" or found["unit"].lower().startswith("byte")
+        rate = float(found["number"]) * _BYTES[found["prefix"].lower()] / (1 if in_bytes else 8)
+        if 1 <= rate <= 1e18:
+            return rate
+        raise RungaugeError(
+            f"{value!r} is not a usable bandwidth; give one from 1 B/s to 1e18 B/s."
+        )
+    raise RungaugeError(
+        f"{value!r} is not a bandwidth with a unit; write it like 100 Gbit/s or 12.5 GB/s."
+    )
+
+
+def delay(value: str | float) -> float:
+    """For where a bare 5 could be meant as microseconds or as seconds."""
+    named = {unit: scale for unit, scale in _SECONDS.items() if unit} | {"\u03bcs": 1e-6}
+    return 0.0 if value in (0, "0") else _parse(value, named, "a time with a unit", "5 us or 20 ms")
+
+
 def _three_digits(value: float, scales: tuple[tuple[float, str], ...]) -> str:
     scale, unit = next((pair for pair in scales if value >= pair[0] * 0.9995), scales[-1])
     scaled = value / scale
@@ -71,6 +102,11 @@ def format_change(seconds: float) -> str:
 
 def format_size(value: float) -> str:
     return _three_digits(value, ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")))
+
+
+def format_bandwidth(bytes_per_s: float) -> str:
+    scales = ((1e12, "Tbit/s"), (1e9, "Gbit/s"), (1e6, "Mbit/s"), (1e3, "kbit/s"))
+    return _three_digits(8 * bytes_per_s, scales)
 
 
 def format_ranks(ranks: list[int]) -> str:
