@@ -1,9 +1,14 @@
-"""This machine: its description, its spare CPU time and its local storage."""
+"""This machine: its description, what it has to spare, and its local storage.
+
+Benchmark workers carry this file with them, so it imports only the standard library.
+"""
 
 import glob
+import math
 import os
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,21 +45,46 @@ def has_steady_ticks() -> bool:
     return False
 
 
-def cpu_allowance() -> float:
-    """How many CPUs this process may keep busy, by its affinity and its cgroups' quotas."""
-    limits = [float(len(os.sched_getaffinity(0)))]
+def _cgroup_numbers(controller: str, unified: Sequence[str], old: Sequence[str]) -> list[list[int]]:
+    """Those in the files of each group that holds this process, by its version of cgroups."""
+    found = []
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         own = Path("/sys/fs/cgroup", controllers, path.lstrip("/"))
         for group in (own, *own.parents):
             with suppress(OSError, ValueError):  # No such file, or no limit.
-                quota, period = map(int, " ".join((group / f).read_text() for f in files).split())
-                if quota > 0:
-                    limits.append(quota / period)
-    return min(limits)
+                text = " ".join((group / f).read_text() for f in (old if controllers else unified))
+                found.append([int(word) for word in text.split()])
+    return found
+
+
+def cpu_quota() -> float | None:
+    """The fewest CPUs that a cgroup of this process allows, if one has a limit."""
+    limits = _cgroup_numbers("cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    return min((quota / period for quota, period in limits if quota > 0), default=None)
+
+
+def cpu_allowance() -> float:
+    """How many CPUs this process may keep busy, by its affinity and its cgroups' quotas."""
+    return min(len(os.sched_getaffinity(0)), cpu_quota() or math.inf)
+
+
+def _kilobytes(file: str, name: str) -> int:
+    return int(Path(file).read_text().partition(f"{name}:")[2].split()[0]) << 10
+
+
+def data_bytes() -> int:
+    """What counts against this process's RLIMIT_DATA."""
+    return _kilobytes("/proc/self/status", "VmData")
+
+
+def free_memory() -> int:
+    """What this process could still take. A cgroup's use counts caches that would give way."""
+    limits = _cgroup_numbers("memory", ["memory.max"], ["memory.limit_in_bytes"])
+    own = _kilobytes("/proc/self/status", "VmRSS")
+    return min([_kilobytes("/proc/meminfo", "MemAvailable"), *(limit - own for (limit,) in limits)])
 
 
 def idle_seconds() -> float:
