@@ -1,6 +1,17 @@
 """How fast a training job runs, and why it is not faster."""
 
-from rungauge.api import compare, doctor, export, import_run, load, profile, query, report, summary
+from rungauge.api import (
+    compare,
+    doctor,
+    export,
+    import_run,
+    load,
+    predict,
+    profile,
+    query,
+    report,
+    summary,
+)
 from rungauge.errors import RungaugeError
 from rungauge.version import VERSION as __version__
 
@@ -12,6 +23,7 @@ __all__ = [
     "export",
     "import_run",
     "load",
+    "predict",
     "profile",
     "query",
     "report",

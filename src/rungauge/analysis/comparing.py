@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 
 from rungauge.analysis import compare as recordings
+from rungauge.analysis import predictions, stored
 from rungauge.analysis.benchmarks import between
 from rungauge.analysis.compare import Compared
 from rungauge.analysis.study import Study
 from rungauge.errors import RungaugeError
 from rungauge.progress import Progress
 from rungauge.run import benchmark
+from rungauge.run.predictions import SOURCE as PREDICTED
 from rungauge.run.reader import Run
 
 
 def _sort_of(run: Run) -> str:
+    if run.manifest.source == PREDICTED:
+        return "prediction"
     return "benchmark" if run.manifest.source in benchmark.SOURCES else "recording"
 
 
@@ -25,6 +29,10 @@ def one_sort(runs: Sequence[Run]) -> str:
 
 def compare(first: Sequence[Run], second: Sequence[Run], progress: Progress) -> Compared:
     runs = [*first, *second]
+    if "prediction" in (sorts := set(map(_sort_of, runs))) and "benchmark" not in sorts:
+        if len(runs) > 2:
+            raise RungaugeError("Predictions do not vary from run to run. Name one on each side.")
+        return predictions.compare(*map(stored.summary, runs))
     if one_sort(runs) == "benchmark":
         return between.compare(first, second)
     studies: list[Study] = []

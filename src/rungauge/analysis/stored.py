@@ -6,10 +6,12 @@ from pathlib import Path
 
 import msgspec
 
+from rungauge.analysis import predictions
 from rungauge.analysis.benchmarks.overview import overview
 from rungauge.analysis.study import Study
 from rungauge.analysis.summary import Summary, outline, summarize
 from rungauge.run import benchmark, folder
+from rungauge.run.predictions import SOURCE as PREDICTED
 from rungauge.run.reader import Run
 
 _FILE = "summary.json"
@@ -35,6 +37,8 @@ def summary(source: Run | Study, keep: bool = False) -> Summary:
 
     if run.manifest.source in benchmark.SOURCES:
         return outline(run, **overview(run))
+    if run.manifest.source == PREDICTED:
+        return outline(run, **predictions.overview(run))
 
     def fresh() -> Summary:
         return summarize(source if isinstance(source, Study) else Study(run))

@@ -16,6 +16,7 @@ from rungauge.analysis.ratios import Comparison
 from rungauge.analysis.runtimes import Runtimes
 from rungauge.analysis.slow_steps import SlowSteps
 from rungauge.analysis.study import Study
+from rungauge.run.predictions import Fit, Prediction
 from rungauge.run.reader import Run
 
 HOTTEST = 20
@@ -48,6 +49,13 @@ class Summary(Struct, kw_only=True):
     results: list[Result] = []
     comparisons: list[Comparison] = []
     settings: list[Setting] = []
+    predicted: str | None = None  # What a prediction is of. Its ranks are those of `shown`.
+    predictions: list[Prediction] = []
+    shown: int = 0
+    assumptions: list[str] = []
+    measured_step_s: float | None = None
+    calibration: list[Fit] = []
+    finish_s: list[float] | None = None
 
 
 def outline(run: Run, **more: Any) -> Summary:

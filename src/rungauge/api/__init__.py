@@ -1,5 +1,6 @@
 """One function for each command. Each imports what it needs, so that the rest start quickly."""
 
+from rungauge.api.predict import predict
 from rungauge.api.runs import (
     compare,
     doctor,
@@ -19,6 +20,7 @@ __all__ = [
     "export",
     "import_run",
     "load",
+    "predict",
     "profile",
     "query",
     "queryable",

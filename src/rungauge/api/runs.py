@@ -167,13 +167,13 @@ def export(
 
 
 def queryable(path: Where | None) -> Run:
-    """The run, with the lists of a benchmark's summary as further views."""
-    from rungauge.run import benchmark
+    """The run, with the lists of a benchmark's or a prediction's summary as further views."""
+    from rungauge.run import benchmark, predictions
 
     run = load(path)
-    if run.manifest.source in benchmark.SOURCES:
+    if run.manifest.source in (*benchmark.SOURCES, predictions.SOURCE):
         found = summary(run)
-        for name in ("results", "comparisons"):
+        for name in ("results", "comparisons", "predictions"):
             if rows := getattr(found, name):
                 run.add_view(name, rows)
     return run

@@ -9,6 +9,7 @@ from rungauge.cli.doctor import doctor
 from rungauge.cli.export import export
 from rungauge.cli.import_run import import_run
 from rungauge.cli.output import plain
+from rungauge.cli.predict import predict
 from rungauge.cli.profile import profile
 from rungauge.cli.query import query
 from rungauge.cli.report import report
@@ -18,7 +19,7 @@ from rungauge.version import VERSION
 
 
 @click.group(
-    commands=[profile, import_run, summary, report, compare, query, export, doctor],
+    commands=[profile, import_run, summary, report, compare, predict, query, export, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(VERSION, prog_name="rungauge")

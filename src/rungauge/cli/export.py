@@ -12,6 +12,7 @@ _NEXT = {
     "pprof": "Open it with `pprof -http=:`.",
     "tau": "Open it with `paraprof`.",
     "otf2": "Open its traces.otf2 in Vampir.",
+    "chakra": "Give it to ASTRA-sim, or to `rungauge predict`.",
     "csv": "",
     "markdown": "",
 }
@@ -25,7 +26,7 @@ _NEXT = {
 @click.option(
     "--table",
     metavar="NAME",
-    help="For csv: one of query's views (default: events), or of a benchmark's tables.",
+    help="For csv: one of query's views (default: events), or of a summary's tables.",
 )
 @file_options
 def export(

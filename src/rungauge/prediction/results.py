@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rungauge.prediction.cluster import SEND, Cluster
+from rungauge.prediction.cluster import Cluster
 from rungauge.prediction.networks.optical import reconfiguration_s
 from rungauge.prediction.simulation import Outcome
 from rungauge.run.predictions import Prediction, Span
@@ -18,10 +18,18 @@ def describe(
     step_s: float | None = None,
     alone_s: float | None = None,
     steps: float = 1,
+    ranks: int | None = None,
+    compute_s: float | None = None,
 ) -> Prediction:
-    """`alone_s` is one rank's step with no communication, and the work is `steps` steps long."""
+    """`alone_s` is one rank's step with no communication, and the work is `steps` steps long.
+
+    `ranks` and `compute_s` are by default those of the whole work.
+    """
     step_s = outcome.end_s / steps if step_s is None else step_s
-    compute_s, ranks = outcome.compute_s / steps, outcome.work.ranks
+    compute_s, ranks = (
+        outcome.compute_s / steps if compute_s is None else compute_s,
+        ranks or outcome.work.ranks,
+    )
     links = outcome.links(step_s, steps)
     efficiency = alone_s / step_s if alone_s and step_s else None
     return Prediction(
@@ -30,6 +38,7 @@ def describe(
         step_s=step_s,
         cluster=cluster.name,
         network=cluster.network.topology,
+        network_detail=outcome.network.fabric.description if cluster.nodes > 1 else "one node",
         compute_s=compute_s,
         exposed_communication_s=step_s - compute_s if step_s > compute_s * (1 + 1e-9) else 0.0,
         speedup=efficiency and ranks * efficiency,
@@ -62,11 +71,13 @@ def timeline(outcome: Outcome, tasks: range | None = None) -> list[Span]:
         for row in np.flatnonzero(visible[part.tasks] & is_shown[part.ranks]):
             add(part.tasks[row], part.ranks[row], part.name, part.phase, None)
     for pattern in work.patterns.values():
-        members = pattern.groups if pattern.kind != SEND else pattern.groups.ravel()
-        ranks = np.unique(members[is_shown[members]])
+        ranks = np.unique(pattern.groups[is_shown[pattern.groups]])
         for use in pattern.uses:
             for row in np.flatnonzero(visible[use.tasks]):
                 for rank in ranks:
                     add(use.tasks[row], rank, use.name, None, float(use.sizes[row] * use.calls))
+    began = min((span.start_s for span in spans), default=0)
+    for span in spans:
+        span.start_s, span.end_s = span.start_s - began, span.end_s - began
     spans.sort(key=lambda span: (span.rank, span.start_s))
     return spans[:_SHOWN_SPANS]

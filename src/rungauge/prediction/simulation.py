@@ -136,6 +136,8 @@ def simulate(work: Work, cluster: Cluster, setting: Setting | None = None) -> Ou
             sizes * largest[number],
             number,
         )
+    for task, seconds in work.pauses:
+        delay[task] = seconds
     for part in work.computing:
         if part.shared:
             size[part.tasks], route[part.tasks] = part.seconds, len(stages) + part.ranks
@@ -174,7 +176,11 @@ def _first_light(transfers: _Transfers, loads: traffic.Loads, network: Interconn
     """When each task may start: circuits that are set up for each step are dark as it begins."""
     earliest, wiring = np.zeros(transfers.count), network.wiring
     dark_s = reconfiguration_s(network.cluster)
-    if dark_s and network.cluster.network.reconfigure == "step":
+    if (
+        dark_s
+        and network.cluster.network.reconfigure == "step"
+        and "optical circuit" in wiring.kinds
+    ):
         optical = wiring.links.kind[loads.link] == wiring.kinds.index("optical circuit")
         for stage in np.unique(loads.stage[optical]):
             earliest[transfers.uses[stage][0]] = dark_s

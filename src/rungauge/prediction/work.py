@@ -43,6 +43,7 @@ class Work:
         self.ranks = ranks
         self.count = 0
         self.computing: list[Computing] = []
+        self.pauses: list[tuple[int, float]] = []
         self.patterns: dict[object, Pattern] = {}
         self.edges: list[tuple[Ints, Ints]] = []
 
@@ -55,6 +56,11 @@ class Work:
                 "fewer steps or larger buckets."
             )
         return np.arange(first, self.count).reshape(shape)
+
+    def pause(self, seconds: float) -> int:
+        """A delay that is nobody's compute."""
+        self.pauses.append((task := int(self.mark()), seconds))
+        return task
 
     def compute(
         self,

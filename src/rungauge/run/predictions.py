@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from rungauge.run.planned import Plan
 
+SOURCE = "predict"
+STUDY = "the optical study"
+
 
 class LinkUse(Struct):
     """One sort of link. Shares are of its capacity over the whole step."""
@@ -26,11 +29,12 @@ class Circuit(Struct):
 
 
 class Prediction(Struct, kw_only=True):
-    ranks: int
+    ranks: int  # A flow list has none.
     architecture: str
     step_s: float
     cluster: str = ""
     network: str = ""
+    network_detail: str = ""
     label: str = ""  # What else sets it apart from the run's other predictions.
     compute_s: float | None = None
     exposed_communication_s: float | None = None
@@ -75,4 +79,4 @@ class Forecast(Struct, kw_only=True):
     calibration: list[Fit] = []
     finish_s: list[float] | None = None  # Of each flow of a flow list.
     shown: int = 0  # The prediction that the timeline is of.
-    optical_study: bool = False
+    timeline: list[Span] = []

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from rungauge.errors import RungaugeError
-from rungauge.run import folder
+from rungauge.run import folder, predictions, simulated
 from rungauge.run.database import VIEWS, Database
 from rungauge.run.records import PROFILE, Manifest, Recorder
 from rungauge.run.share import Share, read_share
@@ -68,6 +68,10 @@ class Run:
     def database(self) -> Database:
         import duckdb
 
+        if self.manifest.source == predictions.SOURCE:
+            # Its tables are made only for those who read them, so predicting needs no DuckDB.
+            [(recorder, forecast)] = Run(self.path).documents(predictions.Forecast)
+            self.shares[0].absorb(simulated.entry(forecast.timeline, recorder.status))
         try:
             return Database(self.shares, self.imported)
         except duckdb.Error as error:

@@ -10,6 +10,7 @@ from rungauge.errors import RungaugeError
 from rungauge.progress import Progress
 from rungauge.reporting import output, sheets
 from rungauge.reporting.exports import (
+    chakra,
     chrome,
     csv,
     otf2_archive,
@@ -35,6 +36,7 @@ FORMATS = {
     "pprof": Format(".pb.gz", pprof.write, pprof.is_ours),
     "tau": Format("-tau", tau.write, tau.is_ours),
     "otf2": Format("-otf2", otf2_archive.write, otf2_archive.is_ours),
+    "chakra": Format("-chakra", chakra.write, chakra.is_ours),
     "csv": Format(".csv", csv.write, csv.is_ours),
 }
 
@@ -65,6 +67,8 @@ def _format(run: Run, name: str, table: str | None) -> Format:
         return _of_sheet(run, name, table)
     if sort == "benchmark":
         raise RungaugeError(f"{run.path} is a benchmark, without events. Choose csv or markdown.")
+    if sort == "prediction" and name == "chakra":
+        raise RungaugeError(f"{run.path} is a prediction. Export the run that it was made from.")
     if name == "markdown":
         raise RungaugeError(f"{run.path} is a recording, whose tables export as csv.")
     if table:

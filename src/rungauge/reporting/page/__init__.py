@@ -17,6 +17,7 @@ from rungauge.errors import RungaugeError
 from rungauge.progress import Progress, silent
 from rungauge.reporting import compared, drawing, output, sheets, wording
 from rungauge.reporting.page import panels, payload, tables
+from rungauge.reporting.predictions import charts
 from rungauge.reporting.sheet import Sheet
 from rungauge.run.reader import Run
 from rungauge.version import VERSION
@@ -34,7 +35,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def _between(runs: Sequence[Run]) -> Iterator[Sheet]:
-    """Each benchmark against the first that has a result in common with it."""
+    """Each run against the first that has a result in common with it."""
     for index, later in enumerate(runs):
         for earlier in runs[:index]:
             with suppress(RungaugeError):
@@ -45,6 +46,14 @@ def _between(runs: Sequence[Run]) -> Iterator[Sheet]:
 def _of_sheet(sheet: Sheet, runs: Sequence[Run], summaries: Sequence[Summary]) -> dict[str, Any]:
     findings = [finding for summary in summaries for finding in summary.findings]
     return {"sheet": sheet, "between": list(_between(runs)), "findings": findings}
+
+
+def _of_simulation(run: Run, summary: Summary) -> dict[str, Any]:
+    """Of all the panels, only the timeline."""
+    unused: dict[str, Any] = {"steps": [], "profiles": [], "totals": []}
+    data = panels.gather(Study(run), None) | unused
+    shown = charts.title(summary.predictions[summary.shown], summary.predictions)
+    return {"data": data, "payload": payload.encode(data), "simulated": shown or "the flows"}
 
 
 def _of_recording(studies: Sequence[Study], summary: Summary, progress: Progress) -> dict[str, Any]:
@@ -76,6 +85,8 @@ def report(runs: Sequence[Run], path: Path | None, force: bool, progress: Progre
             sheet = sheets.of_runs(summaries)
             assert sheet
             content = _of_sheet(sheet, runs, summaries)
+            if summary.ranks:
+                content |= _of_simulation(runs[-1], summary)
         progress("Writing the page", 0.8)
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         page = environment.from_string(_asset("page.html")).render(

@@ -1,0 +1,1 @@
+"""A run's steps with the waiting taken out: what each rank computes, and what it sends when."""

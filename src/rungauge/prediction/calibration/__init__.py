@@ -1,0 +1,1 @@
+"""Fits a cluster's efficiencies and latencies to measured collectives."""

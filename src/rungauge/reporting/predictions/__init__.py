@@ -1,0 +1,1 @@
+"""Predicted runs as tables and charts."""
