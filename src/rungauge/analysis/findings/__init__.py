@@ -1,6 +1,16 @@
 """What limits a job, with the evidence, a change to make and what that would save."""
 
-from rungauge.analysis.findings import devices, hangs, loading, memory, mpi, pauses, ranks, threads
+from rungauge.analysis.findings import (
+    devices,
+    hangs,
+    loading,
+    memory,
+    mpi,
+    pauses,
+    ranks,
+    remedies,
+    threads,
+)
 from rungauge.analysis.findings.finding import Finding
 from rungauge.analysis.study import Study
 
@@ -8,6 +18,7 @@ _CHECKS = (
     *(loading.data_loading, ranks.straggler, ranks.uneven_steps, ranks.communication, mpi.mpi),
     *(devices.synchronization, devices.launch_bound, devices.host_bound, threads.threads),
     *(pauses.garbage_collection, pauses.recompilation, pauses.checkpoint, memory.growth),
+    *(remedies.optimizer_step, remedies.large_kernels),
 )
 
 

@@ -18,6 +18,8 @@ TITLES = {
     "checkpoint": "Checkpoint stalls",
     "openmp-imbalance": "OpenMP imbalance",
     "mpi-imbalance": "MPI imbalance",
+    "optimizer-step": "Heavy optimizer step",
+    "large-kernels": "Large convolution kernels",
 }
 
 
