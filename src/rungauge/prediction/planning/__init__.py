@@ -1,0 +1,1 @@
+"""Plans the training of a large model before it runs."""
