@@ -1,6 +1,8 @@
 """How fast a training job runs, and why it is not faster."""
 
 from rungauge.api import (
+    bench,
+    bench_plan,
     compare,
     doctor,
     export,
@@ -18,6 +20,8 @@ from rungauge.version import VERSION as __version__
 __all__ = [
     "RungaugeError",
     "__version__",
+    "bench",
+    "bench_plan",
     "compare",
     "doctor",
     "export",

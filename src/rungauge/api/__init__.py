@@ -1,5 +1,6 @@
 """One function for each command. Each imports what it needs, so that the rest start quickly."""
 
+from rungauge.api.bench import bench, bench_plan
 from rungauge.api.predict import predict
 from rungauge.api.runs import (
     compare,
@@ -15,6 +16,8 @@ from rungauge.api.runs import (
 )
 
 __all__ = [
+    "bench",
+    "bench_plan",
     "compare",
     "doctor",
     "export",

@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from rungauge.cli.bench import bench
 from rungauge.cli.compare import compare
 from rungauge.cli.doctor import doctor
 from rungauge.cli.export import export
@@ -19,7 +20,7 @@ from rungauge.version import VERSION
 
 
 @click.group(
-    commands=[profile, import_run, summary, report, compare, predict, query, export, doctor],
+    commands=[profile, import_run, summary, report, compare, predict, query, export, bench, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(VERSION, prog_name="rungauge")

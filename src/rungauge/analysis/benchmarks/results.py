@@ -11,6 +11,8 @@ from rungauge.analysis import ratios
 from rungauge.analysis.collectives import bus_factor
 from rungauge.run.benchmark import Benchmark, Case, Sample, Window
 
+_COLD = 1.2
+
 
 class Result(Case, frozen=True, kw_only=True, omit_defaults=False):
     """Rates are total work over total time, of all devices and tenants together."""
@@ -65,7 +67,17 @@ class Measured(Struct):
     def valid(self) -> list[Sample]:
         """A round counts only if all its tenants did: the rest had less competition."""
         failed = {sample.round for sample in self.samples if sample.outcome != "ok"}
-        return [sample for sample in self.samples if sample.round not in failed]
+        good = [sample for sample in self.samples if sample.round not in failed]
+        first, later = (
+            [s.elapsed_s or 0 for s in good if bool(s.round) == b] for b in (False, True)
+        )
+        # A command's first run fills caches. Workers tell their own warm-up apart.
+        cold = (
+            self.case.mode == "command"
+            and len(later) >= 2
+            and sum(first) > _COLD * len(first) * max(later)
+        )
+        return [sample for sample in good if sample.round or not cold]
 
     def costs(self) -> dict[int, float]:
         """Each round's time for a sample, or else for a step, over all tenants."""

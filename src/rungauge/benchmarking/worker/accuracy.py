@@ -47,9 +47,8 @@ def train(case: Fields, device: torch.device, seed: int, wait: Callable[[], None
 
     def epoch(model: nn.Module, optimizer: torch.optim.Optimizer, images: Tensor) -> float:
         model.train()
-        for rows in (_HELD_OUT + torch.randperm(len(labels) - _HELD_OUT, device=device)).split(
-            batch
-        ):
+        order = _HELD_OUT + torch.randperm(len(labels) - _HELD_OUT, device=device)
+        for rows in torch.split(order, batch):
             with mixed:
                 loss = nn.functional.cross_entropy(model(images[rows]), labels[rows])
             loss.backward()  # type: ignore[no-untyped-call]

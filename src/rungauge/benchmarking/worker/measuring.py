@@ -100,7 +100,7 @@ class Measurement:
 
     def _timed(self, work: Work) -> Fields:
         request, run = self.request, partial(devices.step_times, self.device, work.step)
-        self.keep_busy, windows, warmed = partial(run, 1), [], 0
+        self.keep_busy, windows, warmed = partial(run, 1), list[Fields](), 0
         seconds = request["seconds"] / (3 if self.case["mode"] == "collective" else 1)
         if warm := bool(self.case["tenants"] > 1 or request["soak_s"]):
             early, cut = timing.steps_for(run, seconds / 2, self._agree)

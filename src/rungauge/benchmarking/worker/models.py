@@ -68,7 +68,8 @@ class Block(nn.Module):
         return merged
 
     def forward(self, x: Tensor) -> Tensor:
-        for norm, half in zip(self.norms, (self.attend, self.mlp), strict=True):
+        halves: list[Callable[[Tensor], Tensor]] = [self.attend, self.mlp]
+        for norm, half in zip(self.norms, halves, strict=True):
             x = x + self.dropout(half(norm(x))) if self.before else norm(x + self.dropout(half(x)))
         return x
 

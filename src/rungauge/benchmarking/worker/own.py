@@ -78,4 +78,6 @@ def work(case: Fields, device: torch.device, batch: int | None) -> Work:
     model, inputs, *rest = made
     loss = rest.pop() if rest and callable(rest[-1]) else None
     batch = batch or next((len(tensor) for tensor in training.tensors(inputs) if tensor.ndim), 1)
-    return training.work(Task(model, inputs, *rest[:1], loss=loss), case, device, batch, False)
+    return training.work(
+        Task(model, inputs, rest[0] if rest else None, loss), case, device, batch, False
+    )

@@ -100,7 +100,7 @@ def count_flops(step: Callable[[], object]) -> float:
     }
     with flop_counter.FlopCounterMode(display=False, custom_mapping=fused) as counter:
         step()
-    return counter.get_total_flops()
+    return float(counter.get_total_flops())
 
 
 def _optimizer(model: nn.Module, workload: str, built_in: bool) -> torch.optim.Optimizer:
