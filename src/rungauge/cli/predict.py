@@ -37,7 +37,8 @@ def _several(name: str, metavar: str, text: str) -> Callable[[F], F]:
 @_several(
     "topology",
     "NAME,…",
-    "The same nodes on a switch, fat-tree, rail, torus, dragonfly, hybrid-optical or hyper-flex-lion.",
+    "The same nodes on a switch, fat-tree, rail, torus, dragonfly, hybrid-optical or "
+    "hyper-flex-lion.",
 )
 @_several("bandwidth", "RATE,…", "Of each node, such as 100Gbit/s.")
 @_several("placement", "NAME,…", "packed (the default), spread, striped or random.")

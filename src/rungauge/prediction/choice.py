@@ -44,10 +44,11 @@ def _cost(stage: Stage, accelerators: int, nics: int) -> Cost:
     far = stage.sources // accelerators != stage.targets // accelerators
 
     def busiest(chosen: np.ndarray, ports: int) -> float:
-        return max(
+        loads = (
             sum_by(ends[chosen] * ports // accelerators, stage.shares[chosen])[1].max(initial=0)
             for ends in (stage.sources, stage.targets)
         )
+        return float(max(loads))
 
     remote = stage.shares[far].sum() / stage.shares.sum() if stage.in_turn else float(far.any())
     rounds = (stage.rounds * (1 - remote) + stage.local_rounds, stage.rounds * remote)
@@ -105,3 +106,7 @@ def fastest(candidates: list[Plan], kind: str, sizes: Floats, cluster: Cluster) 
         plan.seconds(kind, sizes, cluster) * (1 + 1e-9 * at) for at, plan in enumerate(candidates)
     ]
     return np.asarray(np.argmin(times, axis=0))
+
+
+def of_gloo(kind: str) -> str:
+    return "tree" if kind == "broadcast" else "ring"

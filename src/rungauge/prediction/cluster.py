@@ -70,7 +70,7 @@ class Network(Table, frozen=True):
 
 
 class Tuning(Table, frozen=True):
-    """For each sort of transfer, the share of the stated rates that it reaches, and its overhead."""
+    """For each sort of transfer, the share of the stated rates it reaches, and its overhead."""
 
     inside: ByKind = ()
     between: ByKind = ()

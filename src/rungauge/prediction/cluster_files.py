@@ -69,7 +69,7 @@ def read(name: str | os.PathLike[str], bandwidth: float | None = None) -> Loaded
     if not path.exists() and not path.suffix:
         preset = documents.choice(str(name), PRESETS, "a cluster file or a preset")
         return Loaded(replace(PRESETS[preset], name=preset), [], True)
-    cluster, notes = Cluster(name=path.stem), []
+    cluster, notes = Cluster(name=path.stem), list[str]()
     other: Path | None = path
     if path.suffix.lower() not in (".conf", ".yml", ".yaml"):
         table = {"name": path.stem} | documents.read_toml(path)
@@ -136,10 +136,9 @@ def _completed(cluster: Cluster) -> Cluster:
         replace(axis, shape=choice(axis.shape, grid.SHAPES, "the shape of an axis"))
         for axis in network.axes * (topology == "grid")
     )
-    fan_out = {"ring": lambda _: 2, "switch": lambda _: 1, "mesh": lambda size: size - 1}
     rails = network.nics or cluster.node.accelerators
     bandwidth = network.bandwidth or rails * sum(
-        a.bandwidth * fan_out[a.shape](a.size) for a in axes
+        a.bandwidth * {"ring": 2, "mesh": a.size - 1}.get(a.shape, 1) for a in axes
     )
     if not bandwidth and network.links and all(link.bandwidth for link in network.links):
         bandwidth = min(link.bandwidth or 0 for link in network.links)

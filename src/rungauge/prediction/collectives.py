@@ -59,10 +59,10 @@ class Groups:
 
     def at(self, places: Ints) -> Ints:
         """For each member, the one at this place in its group."""
-        return self.members - self.place + places % self.size
+        return np.asarray(self.members - self.place + places % self.size)
 
     def head_at(self, turns: Ints) -> Ints:
-        return self.heads[np.arange(len(turns)) - self.turn + turns % self.islands]
+        return np.asarray(self.heads[np.arange(len(turns)) - self.turn + turns % self.islands])
 
     def stage(self, sources: Ints, targets: Ints, shares: ArrayLike, rounds: float) -> Stage:
         shares = np.broadcast_to(np.asarray(shares, np.float64), sources.shape)
@@ -173,7 +173,7 @@ def tree(kind: str, groups: Groups) -> list[Stage]:
 
 
 def halving_doubling(kind: str, groups: Groups) -> list[Stage]:
-    """Partners differ in one bit. Other sizes than powers of two shift round instead, as Bruck's."""
+    """Partners differ in one bit. Other sizes than powers of two shift round, as Bruck's does."""
     n, place, members = groups.size, groups.place, groups.members
     distances = [1 << bit for bit in range((n - 1).bit_length())]
 

@@ -16,7 +16,9 @@ from rungauge.errors import RungaugeError
 T = TypeVar("T")
 
 if TYPE_CHECKING:
-    Rate = Duration = Size = float
+    Rate = float
+    Duration = float
+    Size = float
 else:
 
     class Rate(float):
@@ -96,7 +98,7 @@ def _quantity(kind: type, value: object) -> float:
 def _keys(annotation: Any, prefix: str = "") -> dict[str, str]:
     """Every key of a document's type, by its dotted path."""
     if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct):
-        found = {}
+        found: dict[str, str] = {}
         for field in msgspec.structs.fields(annotation):
             path = prefix + field.encode_name
             found |= {path: field.encode_name} | _keys(field.type, f"{path}.")

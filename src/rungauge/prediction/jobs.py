@@ -65,7 +65,7 @@ def training(job: Job, others: Sequence[Job], cluster: Cluster, setting: Setting
         ends = [outcome.finish_s[training.ends[-1]].max() for training in (own, *rest)]
         if ends[0] <= min(ends):
             break
-    reached = np.append(0, outcome.finish_s[np.array(own.ends)].max(axis=1))
+    reached = outcome.finish_s[np.array(own.ends)].max(axis=1)
     step_s = float(reached[-1] - reached[settling]) / len(timed)
     lone_s = np.mean([step.compute_s for steps in job.program.steps for step in steps]) / job.speed
     prediction = results.describe(

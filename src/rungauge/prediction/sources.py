@@ -68,9 +68,9 @@ def read(path: Path) -> Source:
         if "traceEvents" not in keys:
             return flows.read(text, path) if keys & {"flows", "links"} else path
     raise RungaugeError(
-        f"{path} {'cannot be predicted' if path.exists() else 'does not exist'}. Name a run, a step "
-        "or job file (.toml), a flow list (.json) or Chakra traces (.et). Other traces become a "
-        "run with `rungauge import`."
+        f"{path} {'cannot be predicted' if path.exists() else 'does not exist'}. Name a run, a "
+        "step or job file (.toml), a flow list (.json) or Chakra traces (.et). Other traces "
+        "become a run with `rungauge import`."
     )
 
 
@@ -102,14 +102,15 @@ def _of_program(program: Program, request: Request) -> Predictor:
     def predict(cluster: Cluster, ranks: int | None, setting: Setting, choices: Choices) -> Answer:
         assert ranks
         exchange = Exchange(**{name: choices[name] for name in Exchange._fields if name in choices})
-        job = Job(program, ranks, exchange, choices.get("speed", 1), choices.get("straggler", 1))
+        factors = choices.get("speed", 1), choices.get("straggler", 1)
+        job = Job(program, ranks, exchange, *factors, request.replay)
         notes = [
             *program.notes,
-            "Each rank keeps its batch, and the speed-up is over one rank that does not communicate.",
+            "Each rank keeps its batch. The speed-up is over one rank that does not communicate.",
             architectures.ASSUMPTIONS[exchange.architecture],
         ]
         if program.backend == "gloo" and not setting.algorithm:
-            notes.append("As in gloo, collectives use a ring, and two of them run at a time.")
+            notes.append("As in gloo, collectives use a ring and broadcasts a tree, two at a time.")
         if exchange.compression != 1:
             notes.append("Compressing gradients takes no time, and changes nothing else.")
         if exchange.staleness:

@@ -44,8 +44,8 @@ def optical(request: Request, progress: Progress) -> Forecast:
         n % _RACK_NODES or not 8 <= n <= 256 for n in request.ranks
     ):
         raise RungaugeError(
-            f"The study has racks of {_RACK_NODES} ranks, and one bandwidth. Give --ranks multiples "
-            f"of {_RACK_NODES} from 8 to 256, and one --bandwidth."
+            f"The study has racks of {_RACK_NODES} ranks, and one bandwidth. Give --ranks "
+            f"multiples of {_RACK_NODES} from 8 to 256, and one --bandwidth."
         )
     [bandwidth] = request.bandwidth or (_BANDWIDTH,)
     chosen, sizes = request.architecture or _ARCHITECTURES, request.size or _SIZES
@@ -65,10 +65,12 @@ def optical(request: Request, progress: Progress) -> Forecast:
     result.assumptions = [
         "The acceleration ratio is the time on one node over the time on the cluster, for the same "
         f"total work. Every model computes for {units.format_seconds(_COMPUTE_S)} a step.",
-        f"A rack has {_RACK_NODES} nodes of one device, linked at {units.format_bandwidth(bandwidth)}. "
-        f"Its ports, one for each rack in the cluster, carry 1/{_OVERSUBSCRIPTION:g} of that in all.",
-        "On the fat-tree every port leads to a non-blocking packet core. On the hybrid half of them "
-        "do, and the rest are circuits, joined in pairs. On Hyper-FleX-LION each is a wavelength.",
+        f"A rack has {_RACK_NODES} nodes of one device, linked at "
+        f"{units.format_bandwidth(bandwidth)}. Its ports, one for each rack in the cluster, carry "
+        f"1/{_OVERSUBSCRIPTION:g} of that in all.",
+        "On the fat-tree every port leads to a non-blocking packet core. On the hybrid half of "
+        "them do, and the rest are circuits, joined in pairs. On Hyper-FleX-LION each is a "
+        "wavelength.",
         "Circuits are set up once for the job's traffic, and racks relay for each other.",
         *(architectures.ASSUMPTIONS[name] for name in chosen),
         assumptions.ENGINE,

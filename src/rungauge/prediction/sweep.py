@@ -25,7 +25,7 @@ _PRESET_RANKS = (8, 64, 512)
 _ABOUT_THE_CLUSTER = (
     *("cluster", "ranks", "topology", "bandwidth", "placement", "algorithm", "fail", "calibrate"),
 )
-# How each option that is swept over shows in a prediction's label. The rest have fields of their own.
+# How options show in a prediction's label. The others have fields of their own.
 _LABELS: dict[str, Callable[[Any], str]] = {
     "collective": str,
     "size": units.format_size,
@@ -42,7 +42,7 @@ _LABELS: dict[str, Callable[[Any], str]] = {
 
 
 def own_cluster(program: Program) -> tuple[Loaded, list[measurements.Measurement]]:
-    """The machines that ran the program, with rates that calibration will lower to the real ones."""
+    """The machines that ran the program, with rates for calibration to lower."""
     if not (measured := measurements.of_program(program)):
         raise RungaugeError("--replay needs a run of several ranks that communicate. Leave it out.")
     rate = 4 * max(max(m.size, 1) * bus_factor(m.kind, m.ranks) / m.seconds for m in measured)

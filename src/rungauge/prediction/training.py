@@ -9,10 +9,9 @@ import numpy as np
 from rungauge.analysis.phases import NAMES
 from rungauge.analysis.step_program.program import Call, Program, Step
 from rungauge.errors import RungaugeError
-from rungauge.prediction import architectures
+from rungauge.prediction import architectures, choice
 from rungauge.prediction.architectures import PEERS, PUSH, RING, Exchange
 from rungauge.prediction.arrays import Ints
-from rungauge.prediction.cluster import SEND
 from rungauge.prediction.collectives import MOST_MESSAGES
 from rungauge.prediction.work import Work
 from rungauge.prediction.workloads.replicas import Cohort, Replicas
@@ -26,6 +25,7 @@ class Job(NamedTuple):
     exchange: Exchange = Exchange()
     speed: float = 1.0
     straggler: float = 1.0
+    replayed: bool = False  # Its ranks begin as far apart as they did in the run.
 
 
 class Venue(NamedTuple):
@@ -48,7 +48,9 @@ class Training:
         self._gloo = program.backend == "gloo"
         self._streams: dict[object, list[int]] = defaultdict(list)
         self._pulls: list[list[int]] = []
-        self.ends: list[list[int]] = []  # Each step's last task in each cohort.
+        began = np.array([program.steps[0][own.recorded].began_s for own in self.cohorts])
+        # For each cohort, the task before the first step, and then the last task of each step.
+        self.ends = [[work.pause(late) for late in (began - began.min()) * job.replayed]]
         self.tasks: list[range] = []
 
     def compute_s(self, steps: range) -> float:
@@ -62,8 +64,8 @@ class Training:
 
     def add_step(self) -> None:
         work, program, first = self._work, self._job.program, self._work.count
-        steps = program.steps[len(self.ends) % len(program.steps)]
-        previous = self.ends[-1] if self.ends else [-1] * len(self.cohorts)
+        steps = program.steps[len(self.tasks) % len(program.steps)]
+        previous = self.ends[-1]
         self._transfers: dict[object, int] = {}
         self._edges: list[tuple[int, int]] = []
         self._light = -1
@@ -87,7 +89,7 @@ class Training:
     def _compute(
         self, step: Step, calls: Sequence[Call], cohort: Cohort
     ) -> tuple[list[int], list[int], list[int]]:
-        """The pieces of a step, the piece that each call follows, and the piece that it holds up."""
+        """A step's pieces, the piece that each call follows, and the piece that it holds up."""
         ends, phases, before, after = step.pieces(calls)
         seconds, pieces = np.diff(ends, prepend=0) * cohort.slowdown, np.zeros(len(ends), np.int64)
         for phase in np.unique(phases).tolist():
@@ -117,12 +119,10 @@ class Training:
             elif call.kind == RING:
                 task = work.collective("all-reduce", groups, size, algorithm="ring")
             else:
-                ring = (
-                    self._gloo
-                    and self._venue.keep_algorithm
-                    and call.kind not in (SEND, "broadcast")
+                kept = self._gloo and self._venue.keep_algorithm
+                task = work.collective(
+                    call.kind, groups, size, None, choice.of_gloo(call.kind) if kept else None
                 )
-                task = work.collective(call.kind, groups, size, algorithm="ring" if ring else None)
             width = _GLOO_THREADS if self._gloo else 1
             self._transfers[call.key] = self._queue(call.group, task, width)
         return self._transfers[call.key], self._transfers[call.key]

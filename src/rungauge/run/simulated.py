@@ -74,7 +74,7 @@ def entry(timeline: Sequence[Span], status: Status) -> Entry:
     steps, processes, names = [], [], {}
     end_ns = round(max((span.end_s for span in timeline), default=0) * 1e9)
     for rank, own in by_rank(timeline).items():
-        key, threads = rank + 1, {"compute": 1}
+        key, threads = rank + 1, {"compute": rank + 1}
         for span, lane in _lanes(own):
             name = tables.text_id(span.name)
             names[name], start = span.name, round(span.start_s * 1e9)
@@ -84,13 +84,13 @@ def entry(timeline: Sequence[Span], status: Status) -> Entry:
                 else (Kind.COLLECTIVE, min(int(span.bytes), 1 << 62))
             )
             tid, duration = (
-                threads.setdefault(lane, len(threads) + 1),
+                threads.setdefault(lane, key + len(threads)),
                 round(span.end_s * 1e9) - start,
             )
             spans.append(
                 (len(spans), key, tid, 0, kind, span.phase or NULL, name, start, duration, 0, size)
             )
-        steps.append((len(timeline) * 3 + key, key, 1, 0, StepSource.RANGE, 0, end_ns, 0, 0, 0))
+        steps.append((len(timeline) * 3 + key, key, key, 0, StepSource.RANGE, 0, end_ns, 0, 0, 0))
         named = {tid: lane for lane, tid in threads.items()}
         processes.append(
             Process(key, key, name="simulated", joined_as=rank, ended=True, threads=named)

@@ -13,7 +13,7 @@ from rungauge.analysis.study import Study
 from rungauge.errors import RungaugeError
 from rungauge.run import tables
 from rungauge.run.records import Kind, Phase
-from rungauge.run.tables import NULL, Column
+from rungauge.run.tables import NULL, Column, Columns
 from rungauge.units import counted
 
 # Collectives with a root move about what a broadcast does.
@@ -27,6 +27,7 @@ _KINDS = {
     "broadcast|bcast|reduce|gather|scatter": "broadcast",
 }
 _CALLS = 400  # Of all ranks in all the steps that are kept, roughly.
+_SHORT_TRACE = 2  # Steps.
 _SMALLEST_GRADIENTS = 1024  # Less is a loss or a flag.
 
 
@@ -38,8 +39,8 @@ def _kind(name: str) -> str | None:
 class _Rank:
     """The calls of one rank that can be simulated. The rest stay in its compute as recorded."""
 
-    def __init__(self, study: Study, part: Breakdown, world: int) -> None:
-        rows, texts = study.calls.rows, study.calls.texts
+    def __init__(self, study: Study, rows: Columns, part: Breakdown, world: int) -> None:
+        texts = study.calls.texts
         self.part, self.world, self.on_device = part, world, bool(part.traced.any())
         own = (rows["process"] == part.process) & (rows["end_ns"] != NULL)
         self.on_device &= not own.any() or bool((rows["activity"][own] != NULL).any())
@@ -63,12 +64,6 @@ class _Rank:
         self.unknown = {texts.get(name, "") for name in calls["name"][~known].tolist()}
         self.names = {texts.get(name, "") for name in calls["name"][known].tolist()}
         self.calls = calls = tables.take(calls, known)
-        # On one clock, the first rank to finish a call tells best when it was over.
-        calls["soonest_ns"] = np.where(
-            calls["last"] == NULL,
-            calls["end_ns"],
-            np.clip(rows["end_ns"][calls["last"]], calls["start_ns"], calls["end_ns"]),
-        )
         self.timing = (waits.on_device if self.on_device else waits.on_host)(part, calls)
         self.groups = {
             key: tuple(rank for span in spans for rank in range(*span))
@@ -100,7 +95,7 @@ class _Rank:
             ) / 1e9
 
         moments, phases = waits.phases(self.part, start, end, self.on_device)
-        step = Step(position(moments), phases)
+        step = Step(position(moments), phases, began_s=start / 1e9)
         rows = np.flatnonzero(self.calls["step"] == number)
         rows = rows[np.argsort(self.calls["start_ns"][rows], kind="stable")]
         if self.ordered:  # A group's threads may start its calls out of order.
@@ -186,8 +181,8 @@ def _add_gradients(study: Study, rank: _Rank, program: Program) -> None:
         start, end = step.last_backward or (0, step.compute_s)
         step.gradients = Gradients(start + shares * (end - start), sizes, divisible=False)
     program.notes.append(
-        f"The run exchanges nothing, so its {counted(len(sizes), 'gradient')} are exchanged as they "
-        "become ready. DDP's copying of them into buckets is not counted."
+        f"The run exchanges nothing, so its {counted(len(sizes), 'gradient')} are exchanged as "
+        "they become ready. DDP's copying of them into buckets is not counted."
     )
 
 
@@ -198,7 +193,8 @@ def program(study: Study, most_steps: int | None = None) -> Program:
         stop for own in run.recorders for spans in own.groups.values() for _, stop, _ in spans
     )
     world = max(max(numbers, default=0) + 1, stated if isinstance(stated, int) else 0, *members)
-    ranks = [_Rank(study, part, world) for part in study.steppers]
+    rows = study.calls.rows | {"first_end_ns": waits.first_ends(study.calls.rows)}
+    ranks = [_Rank(study, rows, part, world) for part in study.steppers]
     if not ranks or not len(common := reduce(np.intersect1d, (rank.usable() for rank in ranks))):
         raise RungaugeError(
             f"{run.path} has no training step that all of its ranks finished. Profile a few steps "
@@ -224,12 +220,20 @@ def program(study: Study, most_steps: int | None = None) -> Program:
         steps=[[step for step, _, _ in steps] for steps in found],
         backend="gloo" if any(name.startswith("gloo") for name in names) else None,
         nodes=len(run.database.nodes),
-        measured_s=study.step_s,
+        measured_s=_measured_s(study, ranks, common),
         notes=_notes(ranks, chosen, len(common), world),
     )
     if not any(step.calls for steps in result.steps for step in steps):
         _add_gradients(study, ranks[0], result)
     return result
+
+
+def _measured_s(study: Study, ranks: list[_Rank], numbers: Column) -> float | None:
+    """In a short trace, ranks that began tracing early would count their wait for the rest."""
+    if len(numbers) > _SHORT_TRACE:
+        return study.step_s
+    latest = np.max([[rank.window(number) for number in numbers] for rank in ranks], axis=0)
+    return float(np.diff(latest).mean() / 1e9)
 
 
 def _notes(ranks: list[_Rank], chosen: list[int], steps: int, world: int) -> list[str]:

@@ -44,6 +44,7 @@ class Step:
     phases: Column
     calls: list[Call] = field(default_factory=list)
     gradients: Gradients | None = None  # Where the job did not exchange them.
+    began_s: float = 0.0  # On the run's clock.
 
     @property
     def compute_s(self) -> float:
@@ -70,7 +71,8 @@ class Step:
         Returns each piece's end and phase, the piece that each call follows, and the piece that
         each call holds up.
         """
-        launches, joins = np.array([(call.launch, call.join) for call in calls]).reshape(-1, 2).T
+        launches = np.array([call.launch for call in calls])
+        joins = np.array([call.join for call in calls])
         cuts = np.unique(np.concatenate((np.zeros(1), self.ends, launches, joins)))
         ends = np.append(cuts, cuts[-1])
         phases = self.phases[np.searchsorted(self.ends, ends).clip(max=len(self.ends) - 1)]

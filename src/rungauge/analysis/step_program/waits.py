@@ -7,7 +7,7 @@ import numpy as np
 from rungauge.analysis.breakdown import Breakdown
 from rungauge.analysis.intervals import Cover
 from rungauge.run.records import Phase
-from rungauge.run.tables import Column, Columns
+from rungauge.run.tables import NULL, Column, Columns
 
 _PROMPT_NS = 100_000  # Work that a kernel's end releases starts within this.
 NEVER = np.iinfo(np.int64).max
@@ -22,22 +22,41 @@ class Timing(NamedTuple):
     ended: Column
 
 
+def _both(one: Cover, other: Cover) -> Cover:
+    return Cover(*Cover(*other.gaps(one.starts, one.ends)[1:]).gaps(one.starts, one.ends)[1:])
+
+
+def first_ends(rows: Columns) -> Column:
+    """For every rank's part in every call, when the first rank finished it.
+
+    What a rank takes beyond that is its own doing. If one finished before another had begun, the
+    call does not tie them together, or their clocks disagree, and each keeps its own end.
+    """
+    call = np.where(rows["last"] == NULL, np.arange(len(rows["last"])), rows["last"])
+    ends, starts = rows["end_ns"].copy(), rows["start_ns"].copy()
+    np.minimum.at(ends, call, rows["end_ns"])
+    np.maximum.at(starts, call, rows["start_ns"])
+    return np.where(ends[call] > starts[call], ends[call], rows["end_ns"])
+
+
 def on_host(part: Breakdown, calls: Columns) -> Timing:
-    """A call is needed by the first wait that outlasts it."""
+    """A call is needed by the first wait that outlasts it.
+
+    A rank waits only while a call is under way. The rest of DDP's wait is spent copying gradients.
+    """
     assert part.series
-    marked = part.host.covers[Phase.COMMUNICATION - 1]
+    starts, ends = calls["start_ns"], calls["first_end_ns"]
     blocking = calls["tid"] == part.series.steps["tid"][0]
-    waits = marked | Cover(calls["start_ns"][blocking], calls["end_ns"][blocking])
-    # The thread that ran a call may be put to sleep between releasing the rank and noting its end.
-    first = np.searchsorted(waits.ends, calls["start_ns"])
-    outlasting = np.searchsorted(waits.ends, calls["soonest_ns"])
+    waits = part.host.covers[Phase.COMMUNICATION - 1] | Cover(starts[blocking], ends[blocking])
+    first, outlasting = np.searchsorted(waits.ends, starts), np.searchsorted(waits.ends, ends)
     following = np.append(waits.starts, NEVER)[outlasting]
     previous = np.append(waits.ends, 0)[outlasting - 1]
-    overran = (outlasting > first) & (
-        calls["soonest_ns"] - previous < following - calls["soonest_ns"]
-    )
-    needed = np.append(waits.ends, NEVER)[outlasting - overran]
-    return Timing(waits, calls["start_ns"], needed, np.minimum(calls["end_ns"], needed))
+    # The thread that ran a call may be put to sleep between releasing the rank and noting its end.
+    overran = (outlasting > first) & (ends - previous < following - ends)
+    overran &= ends - previous < previous - starts
+    ends = np.where(overran, previous, ends)
+    needed = np.where(overran, previous, np.maximum(following, ends))
+    return Timing(_both(waits, Cover(starts, ends)), starts, needed, ends)
 
 
 def on_device(part: Breakdown, calls: Columns) -> Timing:
@@ -54,9 +73,6 @@ def on_device(part: Breakdown, calls: Columns) -> Timing:
     # The whole stall counts, back through the kernels that were queued ahead of this one.
     idle_from = np.append(busy.ends, 0)[np.searchsorted(busy.ends, ends, "right") - 1]
     stalls, moving = Cover(idle_from[held], ends[held]), Cover(starts, ends)
-    _, lows, highs = Cover(*moving.gaps(stalls.starts, stalls.ends)[1:]).gaps(
-        stalls.starts, stalls.ends
-    )
 
     # A kernel is ready once the work launched before it is done, even if it then queues.
     by_launch = rows[np.argsort(work.launched[rows], kind="stable")]
@@ -65,7 +81,7 @@ def on_device(part: Breakdown, calls: Columns) -> Timing:
     ready = np.minimum(starts, np.maximum(done, work.launched[kernels]))
     queues = moving.holds(starts - _PROMPT_NS)
     needed = np.where(held | stalls.holds(ends - 1), ends, NEVER)
-    return Timing(Cover(lows, highs), np.where(queues, ready, starts), needed, ends)
+    return Timing(_both(stalls, moving), np.where(queues, ready, starts), needed, ends)
 
 
 def phases(part: Breakdown, start: int, end: int, on_its_device: bool) -> tuple[Column, Column]:

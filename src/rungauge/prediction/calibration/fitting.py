@@ -1,4 +1,4 @@
-"""The fit itself: for each sort of collective two efficiencies and an overhead, and two latencies."""
+"""Fits for each sort of collective two efficiencies and an overhead, and two latencies."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -143,16 +143,12 @@ def _fit(measurements: Sequence[Measurement], cluster: Cluster) -> tuple[float, 
         f"Latencies are calibrated to {units.format_seconds(round(latencies[0], 9))} inside a node "
         f"and {units.format_seconds(round(latencies[1], 9))} between nodes."
     ]
-    if faster := sorted(
-        {
-            o.kind
-            for o, e in zip(series, errors, strict=True)
-            if e[o.sizes.argmax()] > 0.03 and table[_SORTS.index(o.kind), :2].max() > 0.99
-        }
-    ):
+    ideal = _errors(series, np.tile((1.0, 1.0, 0.0), (len(_SORTS), 1)), np.zeros(2))
+    if faster := sorted({own.kind for own, e in zip(series, ideal, strict=True) if e.max() > 0.02}):
         notes.append(
             f"Measured {', '.join(faster)} beats the links of {cluster.name}. Calibration never "
-            "raises a bandwidth, so check the rates in the file."
+            "raises a bandwidth, so check the rates in the file; a switch that reduces "
+            "data can also cause this."
         )
     score = np.abs(np.concatenate(errors)).mean() - 0.02 * np.log(table[:, 1]).mean()
     return float(score), Calibrated(_tuned(cluster, table, latencies), fits, notes)

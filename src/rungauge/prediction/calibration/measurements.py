@@ -11,15 +11,19 @@ from rungauge.analysis.step_program import extraction
 from rungauge.analysis.step_program.program import Program
 from rungauge.analysis.study import Study
 from rungauge.errors import RungaugeError
-from rungauge.prediction import documents
+from rungauge.prediction import choice, documents
 from rungauge.prediction.cluster import KINDS, SEND
 from rungauge.prediction.collectives import bus_factor
 from rungauge.run import benchmark, folder, predictions
 from rungauge.run.reader import Run
 
 _TESTS = {
-    **{"all_reduce": "all-reduce", "all_gather": "all-gather", "reduce_scatter": "reduce-scatter"},
-    **{"broadcast": "broadcast", "alltoall": "all-to-all", "sendrecv": SEND},
+    "all_reduce": "all-reduce",
+    "all_gather": "all-gather",
+    "reduce_scatter": "reduce-scatter",
+    "broadcast": "broadcast",
+    "alltoall": "all-to-all",
+    "sendrecv": SEND,
 }
 _LAUNCHER_TAG = re.compile(r"\[[\d,]+\]<std(?:out|err)>:|^\s*\d+: |\x1b\[[\d;]*m")
 _RANK = re.compile(r"#\s*Rank\s+\d+\s+(?:Group\s+(\d+)\s+)?Pid\s+\d+\s+on\s+(\S+)", re.IGNORECASE)
@@ -110,23 +114,25 @@ def of_log(path: Path) -> list[Measurement]:
 
 
 def of_program(program: Program) -> list[Measurement]:
-    """The mean of each sort of call, weighted by its part in the time of them all."""
-    times = defaultdict(list)
+    """The mean of each sort of call. Those that hold the job up count most.
+
+    On a CPU, a call that runs beside compute competes with it, and takes longer than its bytes do.
+    """
+    times, waits = defaultdict(list), defaultdict[object, float](float)
     for step in (step for steps in program.steps for step in steps):
         for call in step.calls:
             if call.alone_s is not None:
-                times[call.kind, call.size, len(call.group or range(program.world))].append(
-                    call.alone_s
-                )
-    total = sum(map(sum, times.values()))
-    algorithm = "ring" if program.backend == "gloo" else None
+                sort = (call.kind, call.size, len(call.group or range(program.world)))
+                times[sort].append(call.alone_s)
+                waits[sort] += max(call.alone_s - (call.join - call.launch), call.alone_s / 100)
+    total = sum(waits.values())
     return [
         Measurement(
-            *(kind, size, ranks, None, sum(own) / len(own), len(times) * sum(own) / total),
-            algorithm if kind != "broadcast" else None,
+            *(*sort, None, sum(own) / len(own), len(times) * waits[sort] / total),
+            choice.of_gloo(sort[0]) if program.backend == "gloo" else None,
         )
-        for (kind, size, ranks), own in times.items()
-        if sum(own) and ranks > 1
+        for sort, own in times.items()
+        if sum(own) and sort[2] > 1
     ]
 
 
@@ -144,7 +150,7 @@ def _of_run(run: Run) -> list[Measurement]:
                 own.nodes if own.nodes > 1 else None,
                 own.step_s,
             ),
-            algorithm="ring" if own.backend == "gloo" and own.workload != "broadcast" else None,
+            algorithm=choice.of_gloo(own.workload) if own.backend == "gloo" else None,
         )
         for own in stored.summary(run).results
         if own.workload in KINDS and own.status == "ok" and own.tenants == 1

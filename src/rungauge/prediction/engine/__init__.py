@@ -6,8 +6,9 @@ the flow. So one flow can be a message on a path, or all the messages of a colle
 
 import functools
 import inspect
+import zlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +50,9 @@ def connect(
     """The graph in which each of `later` waits for the matching one of `earlier`."""
     count = len(delay)
     return Graph(
-        *(np.ascontiguousarray(column, np.float64) for column in (earliest, delay, size)),
+        earliest=np.ascontiguousarray(earliest, np.float64),
+        delay=np.ascontiguousarray(delay, np.float64),
+        size=np.ascontiguousarray(size, np.float64),
         route=route.astype(np.int32),
         waits_for=np.bincount(later, minlength=count).astype(np.int32),
         first_follower=offsets(np.bincount(earlier, minlength=count)).astype(np.int32),
@@ -62,13 +65,20 @@ def compiled() -> Callable[..., int]:
     import numba
     from numba.extending import register_jitable
 
-    # The kernel allocates nothing, and counting references would double its time.
+    # The kernel allocates nothing, so it need not count references.
     options = {"_nrt": False, "error_model": "numpy"}
-    for module in (heaps, sharing, events):
+    modules = (heaps, sharing, events)
+    for module in modules:
         for function in vars(module).values():
             if inspect.isfunction(function) and function.__module__ == module.__name__:
                 register_jitable(forceinline=True, **options)(function)
-    return numba.njit(cache=True, **options)(events.run)  # type: ignore[call-overload,no-any-return]
+    version = zlib.crc32("".join(map(inspect.getsource, modules)).encode())
+
+    def kernel(*arguments: Any) -> int:
+        # Numba's cache watches only this file and this closure, so the closure holds the version.
+        return events.run(*arguments) if version >= 0 else 0
+
+    return numba.njit(cache=True, **options)(kernel)  # type: ignore[no-any-return]
 
 
 class _Kernel:

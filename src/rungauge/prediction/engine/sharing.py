@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rungauge.prediction.engine.heaps import Records, pop, put
+from rungauge.prediction.engine.heaps import Records, lowest, pop, put
 
 ROUNDING = 1e-12
 
@@ -138,7 +138,7 @@ def _set_rate(state: Sharing, index: int, rate: float, levelled: int) -> None:
             if link["level"] < np.inf:
                 put(state.dirty, at, link["level"])
             elif link["load"] > link["capacity"] * (1 + ROUNDING):
-                put(state.dirty, at, rate * link["capacity"] / link["load"])
+                put(state.dirty, at, 0.0)  # Its turn is known once its level is.
 
 
 def _relevel(state: Sharing, at: int, now: float) -> None:
@@ -156,6 +156,9 @@ def _relevel(state: Sharing, at: int, now: float) -> None:
     level = np.inf
     if wanted > link["capacity"] * (1 + ROUNDING):
         level = _water_level(members, first, stop, link["capacity"])
+    if lowest(state.dirty) < level < link["level"]:
+        put(state.dirty, at, level)  # Lower links may yet slow its members, and so relieve it.
+        return
     link["load"], link["level"] = load, level
     for place in range(first, stop):
         index, rate = members[place]["route"], members[place]["limit"]

@@ -47,7 +47,7 @@ class Dragonfly(Fabric):
         )
 
     def _gateway(self, here: Ints, there: Ints) -> Ints:
-        return here * self._size + (there - here - 1) % self._groups % self._size
+        return np.asarray(here * self._size + (there - here - 1) % self._groups % self._size)
 
     def _within(self, rows: Ints, tails: Ints, heads: Ints) -> Hops:
         moves = tails != heads

@@ -128,7 +128,7 @@ def astra_sim(path: Path, cluster: Cluster) -> tuple[Cluster, list[str]]:
         raise RungaugeError(f"{path} is not valid YAML: {error}. Correct it.") from None
     read = documents.convert(document, _Astra, path)
     columns = (read.topology, read.npus_count, read.bandwidth, read.latency)
-    if len(set(map(len, columns))) > 1:
+    if len({len(column) for column in columns}) > 1:
         raise RungaugeError(f"{path}: its four lists differ in length. Give each one a dimension.")
     axes = []
     for shape, size, rate, nanoseconds in zip(*columns, strict=True):

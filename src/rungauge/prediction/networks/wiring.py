@@ -106,12 +106,11 @@ class Wiring:
     def links(self) -> Links:
         """To be read once the wiring is complete."""
         types = (np.int64, np.int64, np.int64, np.float64, np.float64, np.int64)
-        return Links(
-            *(
-                np.concatenate([np.zeros(0, kind), *(part[at] for part in self._parts)], dtype=kind)
-                for at, kind in enumerate(types)
-            )
-        )
+        columns: list[np.ndarray] = [
+            np.concatenate([np.zeros(0, kind), *(part[at] for part in self._parts)], dtype=kind)
+            for at, kind in enumerate(types)
+        ]
+        return Links(*columns)
 
     def link_name(self, link: int) -> str:
         return f"{self.name(self.links.tail[link])} → {self.name(self.links.head[link])}"

@@ -33,8 +33,8 @@ class Node(NamedTuple):
     name: str
     type: int
     seconds: float
-    data: list[int]
-    control: list[int]
+    after: list[int]
+    control: list[int]  # In a converted trace, these only tell which operator holds which.
     attributes: dict[str, int | bytes]
 
     def number(self, name: str, default: int = 0) -> int:
@@ -141,13 +141,17 @@ def _read(path: Path, rank: int) -> Trace:
     if not nodes:
         raise RungaugeError(f"{path} holds no nodes. Convert the trace again.")
     for node in nodes:
-        problem = next((f"depends on {d}, which is missing" for d in node.data if d not in ids), "")
+        problem = next(
+            (f"depends on {d}, which is missing" for d in node.after if d not in ids), ""
+        )
         if ids[node.id] > 1:
             problem = "shares its id with another"
         if node.number("comm_type") >= len(_KINDS) or node.number("comm_size") >= 1 << 63:
             problem = "has a comm_type or a comm_size that is out of range"
         if problem:
             raise RungaugeError(f"{path}: node {node.id} {problem}. Convert the trace again.")
+    if not any(node.after for node in nodes):
+        nodes = [node._replace(after=node.control) for node in nodes]
     return Trace(path, rank, nodes)
 
 
@@ -173,8 +177,8 @@ def lower(
     work, replicas = Work(ranks), Replicas(range(len(traces)), len(traces), ranks)
     members: dict[object, list[int]] = {}
     for trace in traces:
-        for name in {n.attributes.get("pg_name") for n in trace.nodes if n.type == _COLLECTIVE}:
-            members.setdefault(name, []).append(trace.rank)
+        for pg_name in {n.attributes.get("pg_name") for n in trace.nodes if n.type == _COLLECTIVE}:
+            members.setdefault(pg_name, []).append(trace.rank)
     transfers: dict[object, int] = {}
     places: dict[int, tuple[Trace, Node]] = {}
     for cohort in replicas.cohorts(speed, straggler):
@@ -196,7 +200,7 @@ def lower(
             seconds = [node.seconds * cohort.slowdown for node in nodes]
             made = work.compute(seconds, rank, name, shared=on_device).tolist()
             tasks |= {node.id: task for node, task in zip(nodes, made, strict=True)}
-        edges = [(tasks[n.id], tasks.get(d, -1)) for n in trace.nodes for d in n.data + n.control]
+        edges = [(tasks[n.id], tasks.get(d, -1)) for n in trace.nodes for d in n.after]
         work.after(*np.array(edges, np.int64).reshape(-1, 2).T)
         places |= {tasks[node.id]: (trace, node) for node in trace.nodes}
     return Lowered(work, places)

@@ -45,17 +45,18 @@ def read(text: str, path: Path) -> FlowList:
         raise documents.explain(error, msgspec.json.decode(text), FlowList, path) from None
 
 
-def _places(items: list[_Link] | list[_Flow], what: str, path: Path) -> dict[Name, int]:
-    places = {item.id: at for at, item in enumerate(items)}
-    if len(places) < len(items):
-        [(name, _)] = Counter(item.id for item in items).most_common(1)
+def _places(names: list[Name], what: str, path: Path) -> dict[Name, int]:
+    places = {name: at for at, name in enumerate(names)}
+    if len(places) < len(names):
+        [(name, _)] = Counter(names).most_common(1)
         raise RungaugeError(f"{path}: two {what} have the id {name!r}. Give each its own.")
     return places
 
 
 def build(listed: FlowList, path: Path) -> tuple[engine.Graph, engine.Routes]:
     flows = listed.flows
-    links, places = _places(listed.links, "links", path), _places(flows, "flows", path)
+    links = _places([link.id for link in listed.links], "links", path)
+    places = _places([flow.id for flow in flows], "flows", path)
     distinct: dict[tuple[Name, ...], int] = {}
     route = np.array([distinct.setdefault(flow.route, len(distinct)) for flow in flows])
     try:

@@ -18,7 +18,7 @@ class Cohort(NamedTuple):
 
 
 class Replicas:
-    """The job's ranks are `count` from `first` on. Its last one is the straggler, if there is one."""
+    """The job's ranks are `count` from `first` on. A straggler is the last of them."""
 
     def __init__(self, recorded: Sequence[int], world: int, count: int, first: int = 0) -> None:
         self.world, self.ranks = world, np.arange(first, first + count)
@@ -50,6 +50,6 @@ class Replicas:
                 f"The job has groups within its {self.world} ranks, so it cannot run on "
                 f"{len(self.ranks):,}. Give --ranks a multiple of {self.world}."
             )
-        copies = self.ranks[:: self.world, None] + np.array(members)
+        copies: Ints = self.ranks[:: self.world, None] + np.array(members)
         strides = len(members) > 1 and (members[1] - members[0]) * len(members) == self.world
         return copies.reshape(1, -1) if strides and kind != "send" else copies

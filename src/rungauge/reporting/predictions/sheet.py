@@ -10,7 +10,7 @@ from rungauge.reporting.predictions import charts, study
 from rungauge.reporting.sheet import Headline, Sheet, Table, table
 from rungauge.run.predictions import STUDY, Prediction
 
-_SATURATED = 0.3  # A step is spent on latency if its busiest link is used for less of the wait.
+_SATURATED = 0.3  # Of the wait. A busiest link that is used for less is not what limits.
 _MOST_ROWS = 2000
 
 
@@ -46,7 +46,8 @@ def _predictions(predictions: Sequence[Prediction]) -> Table:
     return table(
         "Predictions",
         "",
-        "case, ranks #, step s, speed-up ×, efficiency %, exposed communication s, bus B/s, limiting link",
+        "case, ranks #, step s, speed-up ×, efficiency %, exposed communication s, bus B/s, "
+        "limiting link",
         (
             (
                 name(p),
@@ -100,8 +101,8 @@ def _data(predictions: Sequence[Prediction]) -> Table:
     return table(
         "All figures",
         "",
-        "cluster, network, architecture, case, ranks #, step s, compute s, exposed communication s, "
-        "speed-up ×, efficiency %, bus B/s, circuit set-up s, limiting link, algorithms",
+        "cluster, network, architecture, case, ranks #, step s, compute s, exposed communication "
+        "s, speed-up ×, efficiency %, bus B/s, circuit set-up s, limiting link, algorithms",
         (
             (
                 *(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rungauge.reporting.predictions import charts
-from rungauge.reporting.sheet import Axis, Chart, Headline, Lines, Table, table
+from rungauge.reporting.sheet import Bar, Bars, Chart, Headline, Table, table
 from rungauge.run.predictions import Prediction
 
 _NETWORKS = ("fat-tree", "hybrid-optical", "hyper-flex-lion")
@@ -26,10 +26,12 @@ def headline(predictions: Sequence[Prediction]) -> Headline:
     (model, architecture, ranks), best = max(gains.items(), key=lambda pair: pair[1])
     behind = [lion / electrical - 1 for electrical, _, lion in ratios.values()]
     return Headline(
-        f"Hyper-FleX-LION changes the hybrid's acceleration ratio by {min(gains.values()):+.1%} to {best:+.1%}",
-        f"The largest gain is with {architecture}, {model} and {ranks} ranks. Yang et al. (OFC 2022) "
-        "report up to 22.3% from a testbed of their own; nothing here is fitted to that. Against the "
-        f"electrical network at equal ports, the change is {min(behind):+.1%} to {max(behind):+.1%}.",
+        f"Hyper-FleX-LION changes the hybrid's acceleration ratio by {min(gains.values()):+.1%} "
+        f"to {best:+.1%}",
+        f"The largest gain is with {architecture}, {model} and {ranks} ranks. Yang et al. (OFC "
+        "2022) report up to 22.3% from a testbed of their own; nothing here is fitted to that. "
+        f"Against the electrical network at equal ports, the change is {min(behind):+.1%} to "
+        f"{max(behind):+.1%}.",
     )
 
 
@@ -47,16 +49,12 @@ def pictures(predictions: Sequence[Prediction]) -> Iterator[Chart]:
     model, counts = predictions[-1].label, sorted({own.ranks for own in predictions})
     last = [own for own in predictions if own.label == model]
     for architecture in dict.fromkeys(own.architecture for own in last):
-        curves = charts.curves(
-            [o for o in last if o.architecture == architecture], lambda o: o.speedup
-        )
-        yield Lines(
-            architecture,
-            f"With {model}.",
-            Axis("ranks", log=True),
-            Axis("acceleration ratio"),
-            curves,
-        )
+        bars = [
+            Bar(f"{own.ranks} ranks, {own.network}", own.speedup or 0, group=own.network)
+            for own in last
+            if own.architecture == architecture
+        ]
+        yield Bars(architecture, f"Acceleration ratios, with {model}.", "×", bars)
     for own in last:
         if own.circuits and own.ranks == counts[len(counts) // 2]:
             yield charts.circuits(own, f"{own.architecture} on {own.network}")
