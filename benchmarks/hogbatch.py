@@ -70,8 +70,10 @@ def wabbit(problem, folder):
     def weights(workspace):
         coef = [workspace.get_weight(j) for j in range(X.shape[1])]
         intercept = workspace.get_weight(11650396 % (4 << bits))  # The constant's hash.
+        # Its L2 penalty is a factor that only predictions show.
+        factor = workspace.predict("|") / intercept
         workspace.finish()
-        return coef, intercept
+        return factor * np.array(coef), factor * intercept
 
     def efforts(options):
         for passes in EPOCHS[:8]:
@@ -81,8 +83,12 @@ def wabbit(problem, folder):
             )
 
     learn(f"-d {folder}/data").finish()
-    scale = float(1 / np.square(X.data).sum() * len(problem.y))
-    settings = ("", f"--sgd -l {20 * scale} --power_t 0.25", f"--sgd -l {200 * scale}")
+    rate = 4 * len(problem.y) / float(np.square(X.data).sum())
+    settings = (
+        "",
+        f"--sgd -l {rate} --power_t 1 --initial_t {1 / (rate * problem.alpha)}",  # 1 / (alpha t)
+        f"--sgd -l {rate / 4} --power_t 0.5 --initial_t 1000",
+    )
     return map(efforts, settings), weights
 
 

@@ -1,7 +1,7 @@
 """How the methods' loops are compiled, and the instructions that Numba has no words for."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 import numba.extending
@@ -23,7 +23,7 @@ OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def _compiler(**options: bool) -> Callable[[Function], Function]:
-    return lambda function: cast(Function, _numba.njit(**OPTIONS | options)(function))
+    return lambda function: _numba.njit(**OPTIONS | options)(function)
 
 
 #: Called from Python, without the GIL. Compiled on first use, and kept on disk.

@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -36,6 +36,7 @@ def test_nearest_is_pytorchs_cast_with_saturation(dtype):
     assert (rounded.signbit() == x.signbit())[~x.isnan()].all()
 
 
+@example(1, 1, -0.75)
 @given(st.integers(1, 12), st.integers(0, 12), st.floats(width=32, allow_nan=False))
 def test_fixed_point_against_exact_fractions(integer_bits, fraction_bits, value):
     bound, unit = 2 ** (integer_bits + fraction_bits - 1), 2**fraction_bits

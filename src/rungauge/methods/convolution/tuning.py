@@ -16,6 +16,7 @@ _LONG_S = 0.5  # A run this long is steady enough to be timed once.
 _BRIEF_S = 0.005  # Shorter runs are repeated until they add up to this.
 _HOPELESS = 1.5  # Times the best. Such a candidate is not run again.
 _MARGIN = 0.95  # Anything else must beat PyTorch's own call by this, and not by luck.
+_DISPATCH_S = 5e-5  # What a layer spends on reaching any other.
 _MOST_FLOPS = 3  # Times the direct count. It seldom runs further below the peak than that.
 
 #: Layers of the same shape share a choice.
@@ -49,7 +50,7 @@ def _wait_for(tensor: Tensor) -> None:
 
 
 def fastest(candidates: dict[str, Convolve], tensors: list[Tensor | None]) -> str:
-    """Every candidate runs at least twice, as the first run compiles and allocates."""
+    """A first run allocates, and for tiles it compiles, so it counts only if it is long."""
     own = [t if t is None else t.detach().requires_grad_(t.requires_grad) for t in tensors]
     best: dict[str, float] = {}
     contenders = list(candidates)
@@ -57,14 +58,18 @@ def fastest(candidates: dict[str, Convolve], tensors: list[Tensor | None]) -> st
     with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
         for turn in range(_ROUNDS + 1):
             for name in contenders:
-                handicap = _MARGIN if name == "direct" else 1
-                seconds = handicap * _seconds(candidates[name], own)
+                seconds = _seconds(candidates[name], own)
+                seconds = _MARGIN * seconds if name == "direct" else seconds + _DISPATCH_S
                 best[name] = min(seconds, best.get(name, math.inf))
             least = min(best.values())
-            if turn:
-                contenders = [name for name in contenders if best[name] <= _HOPELESS * least]
-                if len(contenders) == 1 or least > _LONG_S:
-                    break
+            contenders = [
+                name
+                for name in contenders
+                if best[name] <= _HOPELESS * least
+                or (not turn and (best[name] < _LONG_S or name.startswith("tiled")))
+            ]
+            if len(contenders) == 1 or (turn and least > _LONG_S):
+                break
     buffers.release_memory()
     return min(best, key=best.__getitem__)
 

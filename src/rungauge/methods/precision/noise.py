@@ -8,6 +8,7 @@ from rungauge.methods.compiler import intrinsic, types
 
 # Two rounds of multiply and xor-shift, with constants from Chris Wellons's hash prospector.
 FIRST, SECOND = 0x21F0AAAD, 0x735A2D97
+_GOLDEN = 0x9E3779B97F4A7C15
 _WORD, _LONG = 2**32 - 1, 2**64 - 1
 
 
@@ -15,11 +16,16 @@ def key(*counters: int) -> int:
     """63 bits that depend on every counter, by SplitMix64's finaliser."""
     state = 0
     for counter in counters:
-        state = (state + counter + 0x9E3779B97F4A7C15) & _LONG
+        state = (state + int(counter) + _GOLDEN) & _LONG
         state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9 & _LONG
         state = (state ^ state >> 27) * 0x94D049BB133111EB & _LONG
         state ^= state >> 31
     return state >> 1
+
+
+def variant(key: int, index: int) -> int:
+    """Another key for each index, more cheaply than `key`, as `bits` stirs both its halves."""
+    return (key + index * _GOLDEN) & _LONG >> 1
 
 
 @intrinsic

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from rungauge import extras
@@ -15,7 +16,6 @@ from rungauge.methods.precision import cpu_steps, noise
 from rungauge.methods.precision.update import AdamRule, SgdRule, Update
 
 Group = dict[str, Any]
-_TYPES = (torch.bfloat16, torch.float32)
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -32,25 +32,46 @@ def _scalar(value: Any) -> Any:
     return value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
 
 
-def _check(name: str, tensor: Tensor, parameter: Tensor, dtypes: tuple[torch.dtype, ...]) -> None:
+def _check(parameter: Tensor, tensors: dict[str, Tensor]) -> None:
     """Kernels get bare addresses, so this is all that stands between a mistake and memory."""
-    if type(tensor) not in _PLAIN or tensor.layout != torch.strided:
-        raise ArgumentError(
-            f"{name} is a {tensor.layout} {type(tensor).__name__}. Use torch.optim for sparse "
-            "gradients and for tensor subclasses, such as FSDP's."
-        )
-    if tensor.dtype not in dtypes:
-        raise ArgumentError(f"{name} is {tensor.dtype}. Convert with model.to(torch.bfloat16).")
-    if tensor.shape != parameter.shape or tensor.device != parameter.device:
-        raise ArgumentError(
-            f"{name} is {tuple(tensor.shape)} on {tensor.device}, for a parameter that is "
-            f"{tuple(parameter.shape)} on {parameter.device}. Make the optimizer after moving the "
-            "model, and load only this model's state."
-        )
-    if tensor.untyped_storage().nbytes() < tensor.nbytes and tensor.is_contiguous():
-        raise ArgumentError(
-            f"{name} has had its memory freed. Use torch.optim with sharded models."
-        )
+    shape, device = parameter.shape, parameter.device
+    if not (parameter.is_cpu or parameter.is_cuda):
+        raise ArgumentError(f"A parameter is on {device}. Use the CPU or CUDA.")
+    for place, (name, tensor) in enumerate(tensors.items()):
+        if type(tensor) not in _PLAIN or tensor.layout is not torch.strided:
+            raise ArgumentError(
+                f"{name} is a {tensor.layout} {type(tensor).__name__}. Use torch.optim for sparse "
+                "gradients and for tensor subclasses, such as FSDP's."
+            )
+        if (dtype := tensor.dtype) is not torch.bfloat16 and (place > 1 or dtype != torch.float32):
+            raise ArgumentError(f"{name} is {dtype}. Convert it with .to(torch.bfloat16).")
+        if place and (tensor.shape != shape or tensor.device != device):
+            raise ArgumentError(
+                f"{name} is {tuple(tensor.shape)} on {tensor.device}, for a parameter that is "
+                f"{tuple(shape)} on {device}. Make the optimizer after moving the model, and load "
+                "only this model's state."
+            )
+        if tensor.data_ptr() <= 4 * int(tensor.storage_offset()) and tensor.numel():
+            raise ArgumentError(f"{name} has had its memory freed. Restore it before the step.")
+
+
+def _flat(tensors: list[Tensor], copies: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+    """Contiguous in one order. Those that had to be copied and will be written go to `copies`."""
+    if all(map(Tensor.is_contiguous, tensors)):
+        return tensors
+    order = sorted(range(tensors[0].ndim), key=tensors[0].stride, reverse=True)  # Channels-last.
+    views = [tensor.permute(order) for tensor in tensors]
+    flat = [view.contiguous() for view in views]
+    pairs = enumerate(zip(views, flat, strict=True))
+    copies += [(view, own) for place, (view, own) in pairs if own is not view and place != 1]
+    return flat
+
+
+class _Due(NamedTuple):
+    position: int
+    group: Group
+    state: dict[str, Any]
+    tensors: list[Tensor]  # The parameter, its gradient, and such state as it has so far.
 
 
 class _Fused(Optimizer):
@@ -92,57 +113,46 @@ class _Fused(Optimizer):
         self._step()
         return loss
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @_disable_dynamo
     def _step(self) -> None:
-        members = ((group, p) for group in self.param_groups for p in group["params"])
-        due = [(i, group, p) for i, (group, p) in enumerate(members) if p.grad is not None]
-        for _, group, parameter in due:
-            self._check_parameter(group, parameter)
-        backends = {device: _backend(device) for device in {p.device for _, _, p in due}}
-
+        due = list(self._due())
+        backends = {device: _backend(device) for device in {own.tensors[0].device for own in due}}
         batches: dict[tuple[Any, ...], list[Update]] = defaultdict(list)
         copies: list[tuple[Tensor, Tensor]] = []
-        for position, group, parameter in due:
-            update = self._update(position, group, parameter, copies)
-            kind = parameter.device, parameter.dtype, parameter.grad.dtype, len(update.tensors)
+        rules: dict[tuple[int, int, bool], tuple[AdamRule | SgdRule, int]] = {}
+        for position, group, state, tensors in due:
+            (parameter, gradient), first = tensors[:2], len(tensors) == 2
+            for name in self._state_names(group)[len(tensors) - 2 :]:
+                state[name] = torch.zeros_like(parameter, dtype=torch.bfloat16)
+                tensors.append(state[name])
+            step = state["step"] = state.get("step", 0) + 1
+            if (occasion := (id(group), step, first)) not in rules:
+                rules[occasion] = self._rule(group, step, first), noise.key(group["seed"], step)
+            rule, key = rules[occasion]
             if parameter.numel():
-                batches[kind].append(update)
+                batches[parameter.device, parameter.dtype, gradient.dtype, len(tensors)].append(
+                    Update(_flat(tensors, copies), rule, noise.variant(key, position))
+                )
         for (device, *_), updates in batches.items():
             backends[device](updates)
         for original, copy in copies:
             original.copy_(copy)
-        torch.autograd.graph.increment_version([parameter for _, _, parameter in due])
+        torch.autograd.graph.increment_version([own.tensors[0] for own in due])
 
-    def _check_parameter(self, group: Group, parameter: Tensor) -> None:
-        if not (parameter.is_cpu or parameter.is_cuda):
-            raise ArgumentError(f"A parameter is on {parameter.device}. Use the CPU or CUDA.")
-        assert parameter.grad is not None
-        _check("A parameter", parameter, parameter, _TYPES)
-        _check("A gradient", parameter.grad, parameter, _TYPES)
-        state = self.state.get(parameter, {})
-        for name in self._state_names(group):
-            if (tensor := state.get(name)) is not None:
-                _check(name, tensor, parameter, (torch.bfloat16,))
-
-    def _update(
-        self, position: int, group: Group, parameter: Any, copies: list[tuple[Tensor, Tensor]]
-    ) -> Update:
-        state, names = self.state[parameter], self._state_names(group)
-        missing = [name for name in names if state.get(name) is None]
-        for name in missing:
-            state[name] = torch.zeros_like(parameter, dtype=torch.bfloat16)
-        step = state["step"] = state.get("step", 0) + 1
-        tensors = [parameter, parameter.grad, *[state[name] for name in names]]
-        if not parameter.is_contiguous():  # Such as channels-last, which needs no copy.
-            order = sorted(range(parameter.ndim), key=parameter.stride, reverse=True)
-            tensors = [tensor.permute(order) for tensor in tensors]
-        for place, tensor in enumerate(tensors):
-            if not tensor.is_contiguous():
-                tensors[place] = tensor.contiguous()
-                if place != 1:  # The gradient is only read.
-                    copies.append((tensor, tensors[place]))
-        rule = self._rule(group, step, first=bool(missing))
-        return Update(tensors, rule, noise.key(int(group["seed"]), position << 40 | step))
+    def _due(self) -> Iterator[_Due]:
+        members = ((group, p) for group in self.param_groups for p in group["params"])
+        for position, (group, parameter) in enumerate(members):
+            if (gradient := parameter.grad) is not None:
+                tensors, state = (
+                    {"A parameter": parameter, "A gradient": gradient},
+                    self.state[parameter],
+                )
+                for name in self._state_names(group):
+                    if state.get(name) is None:
+                        break
+                    tensors[name] = state[name]
+                _check(parameter, tensors)
+                yield _Due(position, group, state, list(tensors.values()))
 
 
 class AdamW(_Fused):

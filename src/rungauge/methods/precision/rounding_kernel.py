@@ -23,8 +23,8 @@ class Rule(NamedTuple):
 
 def rule(grid: Grid) -> Rule:
     kept = min(grid.mantissa_bits, 23)
-    floating = grid.quantum * 2.0**kept
-    if floating <= np.finfo(float32).smallest_normal:
+    floating = grid.quantum * 2.0 ** (kept + 1)
+    if floating <= 2 * float(np.finfo(float32).smallest_normal):
         floating = 0  # Its subnormals are float32's, whose bits are already evenly spaced.
     return Rule(
         float32(floating),

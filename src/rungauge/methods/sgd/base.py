@@ -18,7 +18,15 @@ from rungauge.methods.arguments import ArgumentError, number, one_of, whole
 from rungauge.methods.compiler import Array
 from rungauge.methods.sgd import losses, survey
 from rungauge.methods.sgd.crew import Crew
-from rungauge.methods.sgd.descent import LEARNING_RATES, SCHEMES, Descent, Model, Problem, Settings
+from rungauge.methods.sgd.descent import (
+    LEARNING_RATES,
+    SCHEMES,
+    Descent,
+    Model,
+    Outcome,
+    Problem,
+    Settings,
+)
 
 _ENTRIES_A_THREAD = 100_000  # An epoch over fewer is over before another thread wakes.
 _FLOATS = (np.float64, np.float32)
@@ -145,9 +153,10 @@ class Linear(BaseEstimator):  # type: ignore[misc]
             rows = survey.as_rows(X, centre)
             problem = Problem(settings, rows, targets.importance, scales, centre, targets.unit)
             models = self._start(targets, resume, partial)
-            epochs = self._descend(problem, models, targets, partial, crew)
+            outcomes = self._descend(problem, models, targets, partial, crew)
 
-        results = np.array([model.result(settings) for model in models], X.dtype)
+        results = np.array([outcome.weights for outcome in outcomes], X.dtype)
+        epochs = max(outcome.epochs for outcome in outcomes)
         if not np.isfinite(results).all():
             raise ArgumentError("The weights overflowed float32. Rescale X, y or sample_weight.")
         coef = results[:, :-1]
@@ -171,11 +180,11 @@ class Linear(BaseEstimator):  # type: ignore[misc]
 
     def _descend(
         self, problem: Problem, models: list[Model], targets: Targets, partial: bool, crew: Crew
-    ) -> int:
+    ) -> list[Outcome]:
         first_seed = int(check_random_state(self.random_state).randint(2**31))
         limits = (1, None) if partial else (self.max_iter, self.tol)
 
-        def train(index: int, crew: Crew) -> tuple[int, bool]:
+        def train(index: int, crew: Crew) -> Outcome:
             seed = first_seed + (index << 32) + (int(models[index].shared.clock[0]) << 64)
             return Descent(problem, models[index], targets.of(index), seed, crew).run(*limits)
 
@@ -183,10 +192,10 @@ class Linear(BaseEstimator):  # type: ignore[misc]
         alone = len(models) // crew.size * crew.size if self.scheme == "hogbatch" else 0
         outcomes = crew.each(lambda index: train(index, Crew(1)), alone)
         outcomes += [train(index, crew) for index in range(alone, len(models))]
-        if not all(converged for _, converged in outcomes):
+        if not all(outcome.converged for outcome in outcomes):
             message = f"The loss was still falling after max_iter={self.max_iter} epochs. Raise it."
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
-        return max(epochs for epochs, _ in outcomes)
+        return outcomes
 
     def _margins(self, X: Any) -> Array:
         check_is_fitted(self)

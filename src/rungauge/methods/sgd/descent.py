@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
@@ -23,6 +24,9 @@ _FEWEST_BATCHES = 8  # In each thread's share of an epoch, or of a stream so far
 _MINIBATCH = 256
 _BOLDNESS = 0.7  # A thread allows for this many fewer threads than there are. Below 1 is stable.
 _COMMON = 40  # A feature that occurs this often in all threads' batches is half way to common.
+_NEGLIGIBLE = 0.1  # About a sixth of the loss of a model that knows nothing.
+# A problem that takes many epochs is ill-conditioned, and gains from longer steps if smooth.
+_GROWTH, _MOST_BOOST = 0.5, 12  # The limit is divided among threads, whose steps arrive late.
 _ETA = {losses.LOGISTIC: 2.0, losses.HINGE: 1.3, losses.SQUARED_HINGE: 0.3, losses.SQUARED: 0.3}
 
 
@@ -57,6 +61,10 @@ class Problem:
         typical, frequency = self.scales.spread(self.centre)
         return np.append(typical, float32(1)), np.append(frequency, float32(1))
 
+    @cached_property
+    def mean_importance(self) -> float:
+        return float(self.importance.mean())
+
     def batch(self, threads: int) -> int:
         if self.settings.batch_size:
             return self.settings.batch_size
@@ -76,7 +84,7 @@ class Problem:
     def schedule(self, threads: int, share: Array, rows_a_round: int) -> Schedule:
         """Rates are in units of each feature's scale, as in Ross et al.'s normalised updates."""
         given, (typical, frequency) = self.settings, self.spread
-        importance = float(self.importance.mean())
+        importance = self.mean_importance
         entries, norm = float(frequency.sum()), float((typical * frequency).sum())
         adagrad = given.learning_rate == "adagrad"
         if adagrad:
@@ -90,6 +98,7 @@ class Problem:
             adagrad=adagrad,
             scale=(np.sqrt(typical) / eta).astype(float32, copy=False),
             prior=(expected * typical * (1 + rows_a_round * frequency)).astype(float32, copy=False),
+            boost=1.0,
             eta=float(eta),
             patience=1.0 if given.eta0 else entries,
             power=float(given.power_t) if inverse else 0.0,
@@ -124,13 +133,6 @@ class Model:
                 weights[-1] += (weights[:-1] * shift).sum()
         self.centre = centre
 
-    def result(self, settings: Settings) -> Array:
-        """An average has no exact zeros, so it takes those of the latest weights."""
-        latest, average = self.shared[:2]
-        if not settings.average:
-            return latest
-        return average * (latest != 0) if settings.l1 else average
-
 
 def _shuffled(count: int, random: np.random.Generator) -> Order:
     """A stride whose ratio to `count` has a continued fraction of small terms, as the golden
@@ -144,6 +146,12 @@ def _shuffled(count: int, random: np.random.Generator) -> Order:
     return Order(int(random.integers(count)), stride % count)
 
 
+class Outcome(NamedTuple):
+    weights: Array
+    epochs: int
+    converged: bool
+
+
 class Descent:
     def __init__(
         self, problem: Problem, model: Model, targets: Array, seed: int, crew: Crew
@@ -151,6 +159,8 @@ class Descent:
         given = self._settings = problem.settings
         self._rows, self._model, self._crew = problem.rows, model, crew
         self._data = Data(targets, problem.importance, given.loss, float32(given.fit_intercept))
+        # Separable data have a loss near zero, which would never be reached in proportion.
+        self._negligible = _NEGLIGIBLE * problem.unit**2 * problem.mean_importance
         self._random = np.random.default_rng(seed)
         threads, self._batch = crew.size, problem.batch(crew.size)
         self._together = given.scheme == "minibatch"
@@ -174,24 +184,39 @@ class Descent:
 
         self._private = crew.each(prepare, threads)
 
-    def run(self, max_iter: int, tol: float | None) -> tuple[int, bool]:
-        """The epochs taken, and whether they were enough.
-
-        The distance to the optimum falls as 1/t or faster, so it is at most what the objective
+    def run(self, max_iter: int, tol: float | None) -> Outcome:
+        """The distance to the optimum falls as 1/t or faster, so it is at most what the objective
         gained in the later half of the epochs. That is checked at 2, 4, 6, 8, 12, 16, 24 …
         """
         objectives: dict[int, float] = {}
-        epoch, converged = 0, False
+        given, epoch, converged = self._settings, 0, False
+        grows = given.average and given.eta0 is None and given.loss != losses.HINGE
         while epoch < max_iter and not converged:
             self._epoch()
             epoch += 1
+            if grows:
+                boost = min(epoch**_GROWTH, max(_MOST_BOOST / self._crew.size, 1.0))
+                self._schedule = self._schedule._replace(boost=boost)
             if tol is not None and epoch // (epoch & -epoch) in (1, 3):
                 now = objectives[epoch] = self._objective()
                 gained = objectives[epoch // 2] - now if epoch % 2 == 0 else math.inf
-                # An objective that tends to zero would never be close to it in proportion.
-                converged = not abs(gained) > tol * max(now, 0.01 * objectives[1])
+                converged = not abs(gained) > tol * max(now, self._negligible)
         self._model.squares = sum(own.squares for own in self._private)
-        return epoch, converged or tol is None
+        return Outcome(self._result(), epoch, converged or tol is None)
+
+    def _result(self) -> Array:
+        """Averaging removes noise, but makes little of the latest rows. A weight whose rate is
+        all the penalty's 1 / (l2 × t) is already the mean of its gradients, and is left alone."""
+        (latest, average, *_, clock), schedule = self._model.shared, self._schedule
+        if not self._settings.average:
+            return latest
+        kernels.set_rates(self._private[0], schedule, float(clock[0]))
+        curvature = float32(schedule.counted * schedule.l2 * clock[0])
+        settled = np.square(np.square(self._private[0].rates * schedule.share * curvature))
+        settled[-1] = min(settled[-1], 1)
+        blend = average + settled * (latest - average)
+        # An average has no exact zeros, so it takes those of the latest weights.
+        return blend * (latest != 0) if schedule.l1 else blend
 
     def _epoch(self) -> None:
         count, threads = len(self._data.targets), self._crew.size
@@ -228,7 +253,7 @@ class Descent:
 
     def _objective(self) -> float:
         given, count = self._settings, len(self._data.targets)
-        weights = self._model.result(given)
+        weights = self._result()
 
         def loss(start: int, stop: int) -> float:
             return kernels.total_loss(self._rows, self._data, start, stop, weights)

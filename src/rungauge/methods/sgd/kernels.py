@@ -14,6 +14,7 @@ from rungauge.methods.sgd import losses
 from rungauge.methods.sgd.rows import Rows, fetch, look, move
 
 _SOON, _LATER = 4, 12  # How many rows ahead to fetch a row's entries, and where they lie.
+_MOST_CURVATURE = 0.01
 
 
 class Data(NamedTuple):
@@ -57,6 +58,7 @@ class Schedule(NamedTuple):
     adagrad: bool
     scale: Array
     prior: Array
+    boost: float  # Divides `scale`.
     eta: float
     patience: float
     power: float
@@ -108,15 +110,19 @@ def step_rows(
 def set_rates(own: Private, schedule: Schedule, time: float) -> None:
     rates, squares, scale, prior = own.rates, own.squares, schedule.scale, schedule.prior
     curvature, share = float32(schedule.counted * schedule.l2 * time), schedule.share
+    inverse = float32((1 + time / schedule.patience) ** schedule.power / schedule.eta)
     if schedule.adagrad:
-        threads = float32(schedule.threads)
+        threads, relief = float32(schedule.threads), float32(1 / schedule.boost)
         for j in range(len(rates)):
-            inverse = scale[j] * np.sqrt(prior[j] + threads * squares[j])
-            rates[j] = float32(1) / (share[j] * (inverse + curvature))
+            seen = relief * scale[j] * np.sqrt(prior[j] + threads * squares[j])
+            rates[j] = float32(1) / (share[j] * (seen + curvature))
+        inverse = relief * scale[-1] * np.sqrt(prior[-1] + threads * squares[-1])
     else:
-        inverse = float32((1 + time / schedule.patience) ** schedule.power / schedule.eta)
         for j in range(len(rates)):
             rates[j] = float32(1) / (share[j] * (inverse + curvature))
+    # The intercept has no penalty, so a strong one must not hold it back.
+    capped = float32(min(schedule.counted * schedule.l2, _MOST_CURVATURE) * time)
+    rates[-1] = float32(1) / (share[-1] * (inverse + capped))
 
 
 @part
