@@ -128,6 +128,22 @@ def mpirun(flavour, ranks=2):
     return [need(f"mpirun.{flavour}"), *(options if flavour == "openmpi" else []), "-n", str(ranks)]
 
 
+def in_slurm(*words):
+    """Runs a command beside a two-node cluster of its own."""
+    need("slurmctld")
+    need_root()
+    private = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    script = PROGRAMS / "slurm_cluster.sh"
+    done = subprocess.run([*private, "sh", script, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def corpus(path):
+    """Real files from other tools, which are not part of the project."""
+    root = os.environ.get("RUNGAUGE_CORPUS") or pytest.skip("RUNGAUGE_CORPUS is not set")
+    return Path(root, path)
+
+
 def unprofiled(job):
     return subprocess.run(job, capture_output=True, text=True, check=True).stdout
 

@@ -72,12 +72,7 @@ def test_clocks_of_nodes_are_aligned_by_collectives(start, monkeypatch):
 
 
 def in_slurm(*words):
-    rig.need("slurmctld")
-    rig.need_root()
-    private = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
-    script = rig.PROGRAMS / "slurm_cluster.sh"
-    done = subprocess.run([*private, "sh", script, *words], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    rig.in_slurm(*words)
     return Recorded("run")
 
 

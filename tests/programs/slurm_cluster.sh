@@ -18,6 +18,7 @@ SlurmctldLogFile=$state/controller.log
 SlurmdSpoolDir=$state/%n
 SlurmdPidFile=$state/%n.pid
 SlurmdLogFile=$state/%n.log
+SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 NodeName=n1 NodeHostname=localhost Port=7001
 NodeName=n2 NodeHostname=localhost Port=7002

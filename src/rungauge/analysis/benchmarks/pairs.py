@@ -23,7 +23,9 @@ def pairs(cases: Sequence[Case]) -> list[tuple[int, int, str]]:
         firsts: dict[Case, int] = {}
         for index, case in enumerate(cases):
             first = firsts.setdefault(structs.replace(case, **{axis: None}), index)
-            found += [(first, index, axis)] * (first != index)
+            # A ceiling in another precision is another ceiling.
+            if first != index and (case.mode, axis) != ("ceiling", "precision"):
+                found.append((first, index, axis))
     return found
 
 

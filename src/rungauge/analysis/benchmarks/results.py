@@ -1,7 +1,7 @@
 """One result for each case, from its processes' samples."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -153,6 +153,14 @@ def _tenant_steps(samples: Sequence[Sample]) -> list[float]:
     return [float(np.mean(own)) for _, own in sorted(times.items())]
 
 
+def _total(samples: Sequence[Sample], rate: Callable[[Sample], float | None]) -> float | None:
+    """Tenants' rates add up. Each round then stands for equal work, so it is times that average."""
+    rounds: dict[int, float] = defaultdict(float)
+    for sample in samples:
+        rounds[sample.round] += rate(sample) or 0
+    return _over(1, _mean(_over(1, total) for total in rounds.values()))
+
+
 def _fairness(samples: Sequence[Sample]) -> float | None:
     """Jain's index in each round, since a mean over rounds would hide a changing loser."""
     rounds: dict[int, list[float]] = defaultdict(list)
@@ -164,8 +172,7 @@ def _fairness(samples: Sequence[Sample]) -> float | None:
 def _speed(own: Measured, samples: Sequence[Sample]) -> dict[str, Any]:
     case = own.case
     step_s = _mean(_over(sample.elapsed_s, sample.steps) for sample in samples)
-    pace = _over(case.tenants, step_s)
-    per_sample_s = _mean(_over(1, _rate(sample)) for sample in samples)
+    pace = _total(samples, _steps_per_s)
     flops = _times(pace, _mean(sample.flops for sample in samples))
     moved = _times(pace, _mean(sample.bytes for sample in samples))
     ceiling = _times(case.devices, _mean(sample.ceiling_flops_per_s for sample in samples))
@@ -174,7 +181,7 @@ def _speed(own: Measured, samples: Sequence[Sample]) -> dict[str, Any]:
     bus = bus_factor(case.workload, ranks) / inputs if case.mode == "collective" else None
     width = ratios.mean_width(np.log(list(own.costs().values())))
     return {
-        "samples_per_s": _over(case.tenants, per_sample_s),
+        "samples_per_s": _total(samples, _rate),
         "flops_per_s": flops,
         "bytes_per_s": moved,
         "bus_bytes_per_s": _times(moved, bus),

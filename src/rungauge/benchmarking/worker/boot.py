@@ -17,7 +17,8 @@ SOURCES: dict[str, str] = json.loads(zlib.decompress(base64.b64decode(sys.argv[1
 
 class Carried:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if name in SOURCES else None  # type: ignore[arg-type]
+        holds = any(other.startswith(f"{name}.") for other in SOURCES)
+        return ModuleSpec(name, self, is_package=holds) if name in SOURCES else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         pass
