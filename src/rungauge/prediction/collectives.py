@@ -150,8 +150,8 @@ def tree(kind: str, groups: Groups) -> list[Stage]:
     count, turn = groups.islands, groups.turn
     even = count % 2 == 0
     parent, size = _binary_tree(turn, count)
-    other, other_size = _binary_tree(np.where(even, count - 1 - turn, (turn - 1) % count), count)
-    other = np.where(even, count - 1 - other, other + 1)
+    other, other_size = _binary_tree(np.where(even, count - 1 - turn, (turn + 1) % count), count)
+    other = np.where(even, count - 1 - other, other - 1)
     chained = np.flatnonzero(groups.seat)
     behind = (groups.crowd[groups.island] - groups.seat)[chained]
     lower = np.concatenate((groups.heads, groups.heads, chained))

@@ -69,7 +69,8 @@ class Grid(Fabric):
         network, rails = cluster.network, cluster.nics if cluster.railed else 1
         rate, hop = network.port_bandwidth or cluster.bandwidth, cluster.hop_latency
         sizes = network.dimensions or near_equal_factors(cluster.nodes, 3)
-        axes = network.axes or tuple(Axis("ring", size, rate, hop) for size in sizes)
+        rings = tuple(Axis("ring", size, rate, hop) for size in sizes)
+        axes = rings if network.topology == "torus" else network.axes
         self.endpoints = wiring.add(
             cluster.nodes * rails, lambda at: f"{wiring.name(routers[at])}.host"
         )
@@ -83,7 +84,7 @@ class Grid(Fabric):
             for at, axis in enumerate(axes)
             if axis.size > 1
         ]
-        shape = " × ".join(f"{axis.size}{f' ({axis.shape})' * bool(network.axes)}" for axis in axes)
+        shape = " × ".join(f"{axis.size}{f' ({axis.shape})' * (axes != rings)}" for axis in axes)
         self.description = f"a {network.topology} of {shape}, routed one dimension after another"
 
     def route(self, sources: Ints, targets: Ints, hashes: Ints) -> Hops:

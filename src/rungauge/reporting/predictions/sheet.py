@@ -10,7 +10,7 @@ from rungauge.reporting.predictions import charts, study
 from rungauge.reporting.sheet import Headline, Sheet, Table, table
 from rungauge.run.predictions import STUDY, Prediction
 
-_SATURATED = 0.3  # Of the wait. A busiest link that is used for less is not what limits.
+_SATURATED = 0.3  # Of the wait. A link that is busy for less than this is not what limits.
 _MOST_ROWS = 2000
 
 
