@@ -11,7 +11,7 @@ import planning_tables
 from harness import ROOT, row
 from scipy.optimize import least_squares
 
-from rungauge.prediction.planning import accuracy, constants, measured, step
+from rungauge.prediction.planning import accuracy, blocks, constants, measured, step
 from rungauge.prediction.planning.accelerators import accelerator
 from rungauge.prediction.planning.constants import Check, Constants, Fitted
 from rungauge.prediction.planning.costs import Costs, Rates
@@ -157,21 +157,33 @@ def report_ranking(tables, predicted):
 
 
 def draw(table, cases, predicted):
-    def name(case):
-        if table == "vtrain_single_node":
-            return f"tensor {case.row.layout.tensor}"
-        return case.device.family.upper() if table == "mosaic_mpt_fsdp" else case.row.size
+    # FSDP's steps run from half a second to five minutes, which would hide the errors.
+    as_share = table == "mosaic_mpt_fsdp"
 
+    def name(case):
+        if table.startswith("vtrain"):
+            return f"tensor {case.row.layout.tensor}"
+        return case.device.family.upper() if as_share else case.row.size
+
+    def shown(case, seconds):
+        job, ranks = case.row.job, case.row.layout.ranks
+        if not as_share:
+            return seconds
+        flops = blocks.size(job.model).flops * job.training.global_batch
+        return flops / seconds / ranks / case.device.peak(job.training.precision)
+
+    points = {c: Point(shown(c, c.row.step_s), shown(c, predicted[c])) for c in cases}
     series = [
-        Series(key, [Point(case.row.step_s, round(predicted[case], 4)) for case in own], "dots")
-        for key, own in sorted(grouped(cases, name).items())
+        Series(key, [points[case] for case in own], "dots")
+        for key, own in grouped(sorted(cases, key=lambda c: c.row.layout.tensor), name).items()
     ]
-    times = [case.row.step_s for case in cases]
-    series.append(Series("exact", [Point(end, end) for end in (min(times), max(times))], "guide"))
-    log = max(times) > 20 * min(times)
-    axes = Axis("measured step", "s", log), Axis("predicted step", "s", log)
-    picture = svg(Lines(table, "", *axes, series))
-    (ROOT / "docs" / "planning" / f"{table}.svg").write_text(picture + "\n")
+    ends = (0, max(point.x for point in points.values()))
+    series.append(Series("exact", [Point(end, end) for end in ends], "guide"))
+    what, unit = ("MFU", "%") if as_share else ("step", "s")
+    chart = Lines(
+        table, "", Axis(f"measured {what}", unit), Axis(f"predicted {what}", unit), series
+    )
+    (ROOT / "docs" / "planning" / f"{table}.svg").write_text(svg(chart) + "\n")
 
 
 def main():

@@ -1,12 +1,12 @@
 """What a sheet adds for planned jobs: speed, memory, budget, accuracy and ranked layouts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import structs
 
 from rungauge.reporting.sheet import Bar, Bars, Chart, Headline, Sheet, Table, table
-from rungauge.run.planned import LIMITS, Plan
+from rungauge.run.planned import LIMITS, Accuracy, Plan
 from rungauge.run.predictions import Prediction
 from rungauge.units import format_count, format_seconds, format_size
 
@@ -25,18 +25,19 @@ def parts(predictions: Sequence[Prediction]) -> Sheet:
     charts: list[Chart] = []
     for name, plan in named:
         suffix = f": {name}" if name else ""
-        causes = [Bar(LIMITS[key], s) for key, s in structs.asdict(plan.breakdown).items() if s]
+        causes = [Bar(LIMITS[key], s) for key, s in _causes(plan).items()]
         charts.append(Bars(f"Where a step goes{suffix}", "On the busiest stage.", "s", causes))
         if plan.search:
             tables.append(_ranking(f"Fastest layouts{suffix}", plan, _SHOWN_LAYOUTS))
             if len(plan.search.layouts) > _SHOWN_LAYOUTS:
                 details.append(_ranking(f"All layouts{suffix}", plan, len(plan.search.layouts)))
     first = plans[0][1]
-    facts = [f"{_large(first.parameters)} parameters", f"global batch {first.global_batch:,}"]
+    batches = " or ".join(dict.fromkeys(f"{plan.global_batch:,}" for _, plan in plans))
+    facts = [f"{_large(first.parameters)} parameters", f"global batch {batches}"]
     if first.active_parameters < first.parameters:
         facts[0] += f", {_large(first.active_parameters)} of them for each token"
     headlines = [_headline(*plans[0])] if len(plans) == 1 else []
-    headlines += dict.fromkeys(_accuracy(plan) for _, plan in plans)
+    headlines += _accuracies([plan.accuracy for _, plan in plans])
     return Sheet("", facts, headlines, tables, charts, details)
 
 
@@ -68,17 +69,19 @@ def _headline(prediction: Prediction, plan: Plan) -> Headline:
     return Headline(f"{format_seconds(prediction.step_s)} a step, {speed} a second", detail)
 
 
-def _accuracy(plan: Plan) -> Headline:
-    known = plan.accuracy
-    measured = (
-        f"On {known.rows:,} published runs of {known.kind}, the mean error was "
-        f"{known.mean_error:.1%} and the worst {known.worst_error:.0%}."
-    )
-    if not known.outside:
-        return Headline("Within what was checked", measured)
-    return Headline(
-        "Outside what was checked", f"{measured} Those runs lack: {', '.join(known.outside)}."
-    )
+def _accuracies(all_known: list[Accuracy]) -> Iterator[Headline]:
+    """One for each table of measurements that is drawn on."""
+    for known in {own.kind: own for own in all_known}.values():
+        alike = [own for own in all_known if own.kind == known.kind]
+        measured = (
+            f"On {known.rows:,} published runs of {known.kind}, the mean error was "
+            f"{known.mean_error:.1%} and the worst {known.worst_error:.0%}."
+        )
+        if outside := ", ".join(dict.fromkeys(word for own in alike for word in own.outside)):
+            detail = f"{measured} Expect more here. They do not cover: {outside}."
+            yield Headline("Outside what was checked", detail)
+        else:
+            yield Headline("Within what was checked", measured)
 
 
 def _layouts(named: list[tuple[str, Plan]]) -> Table:
@@ -107,12 +110,17 @@ def _speeds(named: list[tuple[str, Plan]]) -> Table:
     )
 
 
+def _causes(plan: Plan) -> dict[str, float]:
+    """Those that take a thousandth of the step or more."""
+    spent = structs.asdict(plan.breakdown)
+    return {key: seconds for key, seconds in spent.items() if seconds >= sum(spent.values()) / 1000}
+
+
 def _steps(named: list[tuple[str, Plan]]) -> Table:
-    # A cause that costs nothing in every case is left out.
-    causes = [key for key in LIMITS if any(getattr(plan.breakdown, key) for _, plan in named)]
+    causes = [key for key in LIMITS if any(key in _causes(plan) for _, plan in named)]
     return table(
         "Where a step goes",
-        "On the busiest stage. Tensor, expert, pipeline and data are exposed communication.",
+        "On the busiest stage. Communication counts where it is exposed.",
         ", ".join(["case", *(key.replace("_", " ") for key in causes)]),
         ((name, *(getattr(plan.breakdown, key) for key in causes)) for name, plan in named),
     )

@@ -21,24 +21,46 @@ def test_llama_has_its_published_size(files):
     assert (job.model.sequence, job.training.global_batch, len(assumed)) == (4096, 1024, 2)
 
 
+def test_an_assumed_batch_suits_the_device_count(files):
+    assert job_files.read(Path("llama"), ranks=96)[0].training.global_batch == 768
+
+
 def test_mixtral_has_its_published_size():
     model = config(
-        model_type="mixtral", hidden_size=4096, intermediate_size=14336,
-        num_hidden_layers=32, num_attention_heads=32, num_key_value_heads=8,
-        num_local_experts=8, num_experts_per_tok=2, vocab_size=32000,
-        tie_word_embeddings=False, sliding_window=None,
+        model_type="mixtral",
+        hidden_size=4096,
+        intermediate_size=14336,
+        num_hidden_layers=32,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        num_local_experts=8,
+        num_experts_per_tok=2,
+        vocab_size=32000,
+        tie_word_embeddings=False,
+        sliding_window=None,
     )
     assert size(model)[:2] == (46_702_792_704, 12_879_925_248)
 
 
 def test_deepseek_has_its_published_size():
     model = config(
-        model_type="deepseek_v3", hidden_size=7168, intermediate_size=18432,
-        num_hidden_layers=61, num_attention_heads=128, vocab_size=129280,
-        n_routed_experts=256, n_shared_experts=1, num_experts_per_tok=8,
-        moe_intermediate_size=2048, first_k_dense_replace=3, tie_word_embeddings=False,
-        kv_lora_rank=512, q_lora_rank=1536, v_head_dim=128,
-        qk_nope_head_dim=128, qk_rope_head_dim=64,
+        model_type="deepseek_v3",
+        hidden_size=7168,
+        intermediate_size=18432,
+        num_hidden_layers=61,
+        num_attention_heads=128,
+        vocab_size=129280,
+        n_routed_experts=256,
+        n_shared_experts=1,
+        num_experts_per_tok=8,
+        moe_intermediate_size=2048,
+        first_k_dense_replace=3,
+        tie_word_embeddings=False,
+        kv_lora_rank=512,
+        q_lora_rank=1536,
+        v_head_dim=128,
+        qk_nope_head_dim=128,
+        qk_rope_head_dim=64,
     )
     assert size(model)[:2] == pytest.approx((671.0e9, 37.5e9), rel=2e-3)
 

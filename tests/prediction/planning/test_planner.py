@@ -125,6 +125,9 @@ def test_a_recorded_run_sets_the_scale(predict):
     rungauge.import_run(["trace.json"], output="recorded")
     found = predict(*ALONE, "training.global_batch=2", compute_from="recorded")
     assert found.step_s == pytest.approx(0.25)
+    predict(output="predicted")
+    with pytest.raises(RungaugeError, match="is a prediction"):
+        predict(compute_from="predicted")
 
 
 def test_the_command_shows_the_plan_and_its_ranking(files):

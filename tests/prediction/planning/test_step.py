@@ -16,9 +16,11 @@ from rungauge.prediction.planning.constants import Constants
 from rungauge.prediction.planning.job import Job, Opaque, Parallel, Training, Transformer
 from rungauge.prediction.planning.layouts import groups, stages
 from rungauge.prediction.planning.network import Network
-from rungauge.prediction.planning.schedule import schedule, warm_up
+from rungauge.prediction.planning.schedule import finishes, schedule, warm_up
 from rungauge.prediction.planning.transfers import Pattern, Traffic
 from rungauge.prediction.simulation import Setting
+from rungauge.prediction.simulation import simulate as run_engine
+from rungauge.prediction.work import Work
 from rungauge.run.planned import Layout
 
 A100 = ACCELERATORS["a100-80gb"]
@@ -28,10 +30,10 @@ MODEL = Transformer(8, 1024, 16, 512, tied_embeddings=False)
 few = settings(max_examples=30)
 
 
-def simulate(job, layout, cluster=SWITCH):
+def simulate(job, layout, constants=IDEAL):
     traffic = Traffic(job, layout, A100)
-    seconds = Network(cluster, Setting()).seconds(layout, traffic.step())
-    return step.simulate(costs.Costs(traffic, costs.Rates(A100, IDEAL), seconds))
+    seconds = Network(SWITCH, Setting()).seconds(layout, traffic.step())
+    return step.simulate(costs.Costs(traffic, costs.Rates(A100, constants), seconds))
 
 
 @few
@@ -52,10 +54,21 @@ def test_memory_counts_the_passes_that_the_schedule_has_in_flight(pipeline, inte
     count *= pipeline if interleave > 1 else 1
     order, layout = schedule(pipeline, interleave, count), Layout(1, 1, pipeline, 1, interleave)
     for stage in range(pipeline):
-        passes = order.column[order.stage == stage][:-2]
+        passes = order.column[stage]
         assert Counter(passes) == dict.fromkeys(range(2 * interleave), count)
         in_flight = np.where(passes < interleave, 1, -1).cumsum().max()
         assert in_flight == min(warm_up(layout, stage) + 1, count * interleave)
+
+
+@few
+@given(st.integers(2, 5), st.integers(1, 3), st.integers(1, 3), st.integers(0, 99))
+def test_uneven_passes_end_when_the_engine_says(pipeline, interleave, rounds, seed):
+    order, work = schedule(pipeline, interleave, pipeline * rounds), Work(pipeline)
+    seconds = np.random.default_rng(seed).random(order.source.shape)
+    tasks = work.compute(seconds, np.arange(pipeline)[:, None], "pass")
+    work.chain(tasks)
+    work.after(tasks, order.source)
+    assert finishes(order, seconds) == pytest.approx(run_engine(work, SWITCH).finish_s[tasks])
 
 
 @given(st.lists(st.tuples(st.integers(1, 4), st.integers(0, 9), st.integers(0, 9)), max_size=4))
@@ -95,10 +108,13 @@ def test_gradients_take_a_rings_time_once_however_many_are_accumulated():
         assert simulate(job, Layout(data=8)).breakdown.data_s == pytest.approx(2 * 7 / 8 * 4)
 
 
-def test_overlap_leaves_only_the_last_bucket_on_a_fast_network():
+def test_overlap_leaves_only_the_last_bucket_exposed():
     job = Job(Opaque(10 * 25 * 2**18), Training(8, precision="fp32"), Parallel(overlap=True))
     one_bucket = 2 * 7 / 8 * 25 * 2**20 / 1e9
     assert simulate(job, Layout(data=8)).breakdown.data_s == pytest.approx(one_bucket)
+    # So slow a link takes next to nothing from the device.
+    disturbed = simulate(job, Layout(data=8), Constants(interference=1)).breakdown.data_s
+    assert one_bucket < disturbed < 1.05 * one_bucket
 
 
 @pytest.mark.parametrize(("recompute", "sums"), [("none", 4), ("full", 6)])
@@ -115,6 +131,12 @@ def test_full_sharding_moves_the_model_three_times_for_each_micro_batch():
     whole = simulate(job, Layout(data=4)).breakdown.data_s  # Two of those moves.
     done = simulate(job, layout)
     assert 2 * 1.5 * whole <= done.seconds < 2 * 1.5 * whole * 1.01
+
+
+def test_a_middle_stage_sends_once_each_way_for_a_micro_batch():
+    model = Transformer(6, 1024, 16, 512, vocabulary=8, tied_embeddings=False)
+    spent = simulate(Job(model, Training(5)), Layout(pipeline=3)).breakdown
+    assert spent.pipeline_s == pytest.approx(5 * 2 * (512 * 1024 * 2) / 1e9)
 
 
 def test_experts_exchange_each_tokens_copies():

@@ -41,7 +41,7 @@ class _Builder:
         # the sequence is split as well.
         self.own_tokens = self.tokens / (layout.tensor if layout.sequence else 1)
         self.residual = self.own_tokens * model.hidden
-        self.vocabulary = model.vocabulary // layout.tensor
+        self.vocabulary = max(1, model.vocabulary // layout.tensor)
         if model.padded_vocabulary:
             self.vocabulary = 8 * math.ceil(model.vocabulary / layout.tensor / 8)
         self.mask = 1 / training.value_bytes  # A dropout mask takes a byte for each value.

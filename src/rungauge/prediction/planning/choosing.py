@@ -116,8 +116,6 @@ def _remedy(job: Job, wanted: Layout, ranks: int, rates: Rates, cluster: Cluster
         if not (layout := search.nearest(job, wanted, count, rates)):
             continue
         advice = f"The nearest that works is {layout}"
-        if count > ranks and count > cluster.devices > 0:
-            nodes = -(-count // cluster.node.accelerators)
-            return f"{advice}, on {count:,} devices: raise the cluster's nodes to {nodes:,}."
-        return f"{advice}." if count == ranks else f"{advice}, with --ranks {count}."
+        nodes = counted(-(-count // cluster.node.accelerators), "node")
+        return f"{advice}." if count == ranks else f"{advice}, with --ranks {count} on {nodes}."
     return "Nothing near it works either: shorten the sequence, or use devices with more memory."

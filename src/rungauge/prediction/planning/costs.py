@@ -26,6 +26,9 @@ _UPDATE_BYTES = 50
 # of its host's time and its device's: their norm of this order.
 _HOST_SPREAD = 0.1
 _HOST_NORM = 4
+# Interference was fitted on fast links. A transfer at less than this share of the device's memory
+# bandwidth mostly waits, and disturbs compute in proportion to its rate.
+_INTENSE = 0.1
 
 
 class Rates(NamedTuple):
@@ -70,7 +73,10 @@ class Costs:
         self.backward = [self._block(part.whole.backward, part.again) for part in self.parts]
 
     def table(self) -> Seconds:
-        """Seconds by stage, by column of the `Schedule`, and by cause."""
+        """Seconds by stage, task and cause.
+
+        The tasks are the columns of the `Schedule`, the reduction of gradients, and the update.
+        """
         held = stages(self.job.model, self.layout.pipeline, self.layout.interleave)
         rows = {chunks: self._stage(chunks) for chunks in set(held)}
         return np.array([rows[chunks] for chunks in held])
@@ -113,11 +119,15 @@ class Costs:
         for count, part, seconds in zip(chunk, self.parts, passes, strict=True):
             if count:
                 parameters = part.whole.parameters, part.whole.expert_parameters
-                gather_s = self._sending(self.traffic.gather(*parameters)) if gather else 0
-                reduce_s = self._sending(self.traffic.reduce(*parameters)) if reduce else 0
+                fetched = self.traffic.gather(*parameters) if gather else []
+                summed = self.traffic.reduce(*parameters) if reduce else []
+                gather_s, reduce_s = self._sending(fetched), self._sending(summed)
+                moved = sum(pattern.size for pattern, _ in fetched + summed)
+                intense_s = moved / (_INTENSE * self.rates.device.bytes_per_s)
                 block_s = float(seconds.sum())
                 alone_s += count * block_s
-                block_s += self.rates.constants.interference * min(gather_s + reduce_s, block_s)
+                beside_s = min(gather_s + reduce_s, block_s, intense_s)
+                block_s += self.rates.constants.interference * beside_s
                 gathers.append((count, block_s, gather_s))
                 reductions.append((count, block_s, reduce_s))
         # The pass waits for its weights, or for its gradients, or for the stream that has both.
@@ -130,7 +140,7 @@ class Costs:
         sharding = self.layout.sharding
         seconds: Seconds = np.dot(chunk, self.backward if backward else self.forward)
         if not chunk[0 if backward else 3]:  # Sends block, as Megatron's do.
-            seconds[PIPELINE] = self._sending(self.traffic.handover())
+            seconds[PIPELINE] = self._sending(self.traffic.handover(backward))
         if sharding == "full" or (sharding == "gradients" and backward):
             seconds[DATA] = self._exposed(chunk, backward, sharding == "full", backward)
         return seconds

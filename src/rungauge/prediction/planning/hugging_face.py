@@ -33,8 +33,6 @@ _ENCODERS = {"bert", "roberta", "xlm-roberta", "electra", "distilbert", "megatro
 # Families that predate rotary positions, and those whose MLP has two matrices and no gate.
 _LEARNED = _ENCODERS | {"gpt2", "gpt_neo", "gpt_bigcode", "opt", "mpt"}
 _UNGATED = _LEARNED | {"gpt_neox", "gptj", "bloom", "falcon", "phi", "starcoder2", "nemotron"}
-# A saved file leaves out what the base class has by default, which is to tie them.
-_TIED = True
 _WINDOWED = {"mistral", "mixtral", "starcoder2", "phi3"}  # In every layer.
 _OTHER_BLOCKS = ("mamba_d_state", "state_size", "layers_block_type", "linear_num_value_heads")
 
@@ -47,9 +45,9 @@ def read(path: Path) -> dict[str, Any]:
         raise RungaugeError(
             f"{path} is not a model's config.json: {error}. Give the file as it was published."
         ) from None
-    for nested in ("attn_config", "ffn_config", "text_config"):
+    for nested in ("text_config", "attn_config", "ffn_config"):
         if isinstance(config.get(nested), dict):
-            config |= config[nested]
+            config |= {key: value for key, value in config[nested].items() if value != ""}
     model = {
         ours: next(config[key] for key in theirs if config.get(key))
         for ours, theirs in _KEYS.items()
@@ -62,7 +60,8 @@ def read(path: Path) -> dict[str, Any]:
         "rotary": family not in _LEARNED,
         "causal": family not in _ENCODERS,
         "dropout": any(config.get(key) for key in _DROPOUTS),
-        "tied_embeddings": config.get("tie_word_embeddings", _TIED),
+        # A saved file leaves out what the base class has by default.
+        "tied_embeddings": config.get("tie_word_embeddings", True),
     }
     if family in _WINDOWED and config.get("sliding_window"):
         model["window"] = config["sliding_window"]

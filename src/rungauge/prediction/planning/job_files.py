@@ -1,5 +1,6 @@
 """Reads a job from a TOML file or a Hugging Face `config.json`, and the settings that amend it."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,7 +64,7 @@ def amount(value: object, what: str) -> float:
     raise RungaugeError(f"{what}: {value!r} is not a count. Write it like 300B, 1.4T or 15e12.")
 
 
-def read(path: Path, settings: Sequence[str] = ()) -> tuple[Job, list[str]]:
+def read(path: Path, settings: Sequence[str] = (), ranks: int = 1) -> tuple[Job, list[str]]:
     """The job, and what had to be assumed of it."""
     if path.suffix.lower() == ".toml":
         tables = documents.read_toml(path)
@@ -74,7 +75,7 @@ def read(path: Path, settings: Sequence[str] = ()) -> tuple[Job, list[str]]:
     for name in ("model", "training", "parallel"):
         if not isinstance(tables.setdefault(name, {}), dict):
             raise RungaugeError(f"{path}: {name} must be a table. Begin it with a line [{name}].")
-    assumed = _add_config(tables, path) if "config" in tables["model"] else []
+    assumed = _add_config(tables, path, ranks) if "config" in tables["model"] else []
     if not tables["model"]:
         raise RungaugeError(
             f"{path} has no [model] table. A job file needs one, with layers, hidden, heads and "
@@ -103,7 +104,7 @@ def _amend(tables: dict[str, Any], setting: str) -> None:
     table[found[2].lower().replace("-", "_")] = found[3].strip("\"'")
 
 
-def _add_config(tables: dict[str, Any], path: Path) -> list[str]:
+def _add_config(tables: dict[str, Any], path: Path, ranks: int) -> list[str]:
     """The job's own keys override the config's."""
     own, assumed = tables["model"], []
     source = path.parent / Path(str(own.pop("config"))).expanduser()
@@ -115,7 +116,10 @@ def _add_config(tables: dict[str, Any], path: Path) -> list[str]:
     tables["model"] = model = model | own
     if "global_batch" not in tables["training"]:
         sequence = documents.convert(model["sequence"], int, f"{path}: model.sequence")
-        batch = tables["training"]["global_batch"] = max(1, _BATCH_TOKENS // max(1, sequence))
+        # A power of two times the odd part of the device count, so that the devices can share it.
+        odd = ranks // (ranks & -ranks)
+        doublings = max(0, round(math.log2(_BATCH_TOKENS / max(1, sequence) / odd)))
+        batch = tables["training"]["global_batch"] = odd << doublings
         assumed.append(f"A step has {batch:,} sequences; training.global_batch sets that.")
     return assumed
 

@@ -13,6 +13,7 @@ from rungauge.prediction.planning.constants import Constants, constants
 from rungauge.prediction.planning.costs import Costs, Rates
 from rungauge.prediction.planning.job import Job, Opaque, Transformer
 from rungauge.prediction.planning.transfers import Traffic
+from rungauge.run import predictions
 from rungauge.run.benchmark import BENCH
 from rungauge.run.planned import Layout
 
@@ -67,7 +68,10 @@ def _summary(run: Path) -> "Summary":
     from rungauge.analysis import stored
     from rungauge.run.reader import Run
 
-    return stored.summary(Run(run))
+    opened = Run(run)
+    if opened.manifest.source == predictions.SOURCE:
+        raise RungaugeError(f"{run} is a prediction. Give --compute-from a bench or profile run.")
+    return stored.summary(opened)
 
 
 def _named(cluster: Cluster) -> Accelerator | None:

@@ -8,6 +8,7 @@ from rungauge.prediction.planning.schedule import warm_up
 from rungauge.run.planned import Layout, Memory
 
 _RUNTIME_BYTES = 2 * 2**30  # The driver's context, library workspaces and communication buffers.
+_FRAGMENTATION = 0.05  # What the allocator holds beyond the tensors, as a share of them.
 
 
 def memory(job: Job, layout: Layout, device: Accelerator) -> Memory:
@@ -58,5 +59,6 @@ def _stage(
     passing = max(passing, chunks[-1][3] * parts.head.kept_bytes)
     activations = None if isinstance(job.model, Opaque) else round(in_flight * layers + passing)
     state = round(weights), round(gradients), round(optimizer)
-    total = sum(state) + (activations or 0) + _RUNTIME_BYTES
-    return Memory(*state, activations, _RUNTIME_BYTES, total)
+    tensors = sum(state) + (activations or 0)
+    runtime = _RUNTIME_BYTES + round(_FRAGMENTATION * tensors)
+    return Memory(*state, activations, runtime, tensors + runtime)

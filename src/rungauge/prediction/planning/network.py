@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rungauge.prediction.arrays import Ints
 from rungauge.prediction.cluster import Cluster
 from rungauge.prediction.networks import OPTICAL
 from rungauge.prediction.planning.layouts import groups
@@ -14,17 +15,17 @@ from rungauge.run.planned import Layout
 _RING_RANKS = 64
 
 
-def _members(layout: Layout, group: str) -> np.ndarray:
-    if group not in ("next", "ring", "ends"):
+def _members(layout: Layout, group: str) -> Ints:
+    """A row for each group, or for each pair that sends."""
+    if group not in ("next", "previous", "ends"):
         return groups(layout, group)
     stages = groups(layout, "pipeline")
     if group == "ends":
         return stages[:, [0, -1]]
-    # Activations go one way while gradients come back. Interleaving also joins the two ends.
-    senders = stages if group == "ring" and layout.pipeline > 2 else stages[:, :-1]
-    receivers = np.roll(stages, -1, axis=1)[:, : senders.shape[1]]
-    pairs = np.stack([senders.ravel(), receivers.ravel()], axis=1)
-    return np.concatenate([pairs, pairs[:, ::-1]])
+    pairs = np.stack([stages, np.roll(stages, -1, axis=1)], axis=2)
+    # Only an interleaved pipeline goes on from its last stage to its first.
+    pairs = (pairs if layout.interleave > 1 else pairs[:, :-1]).reshape(-1, 2)
+    return pairs if group == "next" else pairs[:, ::-1]
 
 
 class Network:
@@ -55,7 +56,7 @@ class Network:
     def seconds(self, layout: Layout, step: dict[Pattern, float]) -> dict[Pattern, float]:
         if self.cluster.network.topology in OPTICAL:  # Its circuits depend on the whole step.
             return self.rehearse(layout, step)[1]
-        shape = (layout.data, layout.tensor, layout.pipeline, layout.expert)
+        shape = (layout.data, layout.tensor, layout.pipeline, layout.expert, layout.interleave > 1)
         keys = {
             pattern: (
                 pattern,

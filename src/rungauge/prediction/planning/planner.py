@@ -32,7 +32,7 @@ def plan(
     straggler: float = 1,
 ) -> tuple[Prediction, list[Span], list[str]]:
     """The prediction, its timeline and its assumptions."""
-    job, notes = job_files.read(path, options.settings)
+    job, notes = job_files.read(path, options.settings, ranks or cluster.devices or 1)
     job = _with_budget(job, options, cluster)
     run = None if options.compute_from is None else Path(options.compute_from)
     rates, sources = measured.rates(job, cluster, run)
@@ -50,7 +50,7 @@ def plan(
             job, fitting, rates, network, search.MOST_RANKED if options.search else 1
         )
         layout = best[0][2]
-        notes.append(f"The layout is the fastest of the {len(fitting):,} that fit in memory.")
+        notes.append("The layout is the fastest of those that fit in memory.")
         if options.search:
             ranked = [
                 Ranked(
@@ -146,7 +146,7 @@ def _predict(
         else hours * layout.ranks * training.price,
         search=found,
     )
-    return prediction, done.timeline(layout.data * layout.tensor, layout.interleave)
+    return prediction, done.timeline(layout)
 
 
 def _assumptions(job: Job, layout: Layout, rates: Rates) -> list[str]:
@@ -160,7 +160,9 @@ def _assumptions(job: Job, layout: Layout, rates: Rates) -> list[str]:
         notes.append(
             "All groups of a kind share the network at once; different kinds take turns on it."
         )
-    if not isinstance(model, Opaque) and model.experts > 1:
+    if isinstance(model, Opaque):
+        notes.append("Memory leaves out activations, which the model's size does not tell.")
+    elif model.experts > 1:
         notes.append("The router spreads tokens evenly over the experts.")
     if rates.device.memory_bytes is None:
         notes.append("The device's memory is unknown, so any layout fits; node.memory sets it.")

@@ -1,5 +1,6 @@
 """The order of a pipeline's passes: one forward, one backward (1F1B), plain or interleaved."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,14 @@ Indices = NDArray[np.int64]
 
 
 class Schedule(NamedTuple):
-    """One pipeline's step as a graph of tasks.
+    """A pipeline's passes, by stage and in the order in which the stage runs them.
 
-    A stage's durations are a row of a table: each chunk's forward pass, each chunk's backward pass,
-    the reduction of gradients, and the update. `column` says which of them a task is. Task
-    `after[i]` waits for task `before[i]`.
+    `column` numbers the forward pass of each of a stage's chunks, and then the backward ones.
+    `source` is the flat place of the pass that sends a pass its input, or -1.
     """
 
-    stage: Indices
     column: Indices
-    before: Indices
-    after: Indices
+    source: Indices
 
 
 def warm_up(layout: Layout, stage: int) -> int:
@@ -32,34 +30,45 @@ def warm_up(layout: Layout, stage: int) -> int:
     return 2 * later + (layout.interleave - 1) * layout.pipeline
 
 
+@lru_cache(maxsize=128)
 def schedule(pipeline: int, interleave: int, micro_batches: int) -> Schedule:
-    """Tasks are numbered stage by stage, in the order in which a stage runs them."""
     layout = Layout(pipeline=pipeline, interleave=interleave)
     passes = micro_batches * interleave
-    length = 2 * passes + 2
     turn = np.arange(passes)
     ahead = np.array([[min(warm_up(layout, stage), passes)] for stage in range(pipeline)])
-    first = np.arange(pipeline)[:, None] * length
+    first = np.arange(pipeline)[:, None] * 2 * passes
     forward = first + np.where(turn < ahead, turn, 2 * turn - ahead)
     backward = first + np.where(turn < passes - ahead, ahead + 2 * turn + 1, passes + turn)
-    reduction, update = first[:, 0] + length - 2, first[:, 0] + length - 1
 
     # A stage takes `pipeline` micro-batches through one chunk before it moves to the next.
     lap = turn // pipeline % interleave
-    column = np.empty(pipeline * length, np.int64)
+    column, source = np.full((2, pipeline * 2 * passes), -1)
     column[forward], column[backward] = lap, 2 * interleave - 1 - lap
-    column[reduction], column[update] = 2 * interleave, 2 * interleave + 1
-
-    tasks = np.arange(pipeline * length).reshape(pipeline, length)
+    source[forward[1:]], source[backward[:-1]] = forward[:-1], backward[1:]
     again = turn[lap > 0]
-    edges = [
-        (tasks[:, :-1], tasks[:, 1:]),
-        (forward[:-1], forward[1:]),
-        (backward[1:], backward[:-1]),
-        (forward[-1, again - pipeline], forward[0, again]),
-        (backward[0, again - pipeline], backward[-1, again]),
-        # Clipping needs the norm of all gradients, so no stage updates before all have reduced.
-        (np.repeat(reduction, pipeline), np.tile(update, pipeline)),
-    ]
-    before, after = (np.concatenate([edge[end].ravel() for edge in edges]) for end in (0, 1))
-    return Schedule(tasks.ravel() // length, column, before, after)
+    source[forward[0, again]] = forward[-1, again - pipeline]
+    source[backward[-1, again]] = backward[0, again - pipeline]
+    return Schedule(column.reshape(pipeline, -1), source.reshape(pipeline, -1))
+
+
+def finishes(order: Schedule, seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """When each pass ends, if it begins once its stage is free and its input has come.
+
+    The stages take turns to run as far as they can. No links are shared here, so this loop does
+    what the engine would, in less time than loading the engine's kernel takes.
+    """
+    stages, length = order.source.shape
+    sources, lasts = order.source.ravel().tolist(), seconds.ravel().tolist()
+    finish = [-1.0] * len(sources) + [0.0]  # The last is for passes that have no source.
+    places, clocks = list(range(0, len(sources), length)), [0.0] * stages
+    waiting = list(range(stages))
+    while waiting:
+        for stage in waiting:
+            place, clock, stop = places[stage], clocks[stage], (stage + 1) * length
+            while place < stop and (ready := finish[sources[place]]) >= 0:
+                finish[place] = clock = (ready if ready > clock else clock) + lasts[place]
+                place += 1
+            places[stage], clocks[stage] = place, clock
+        # Going to and fro follows activations down the pipeline and gradients back up.
+        waiting = [stage for stage in reversed(waiting) if places[stage] < (stage + 1) * length]
+    return np.array(finish[:-1]).reshape(stages, length)

@@ -91,7 +91,9 @@ def candidates(job: Job, ranks: int, rates: Rates) -> tuple[int, list[Layout]]:
 def freed(job: Job) -> Job:
     """The job with its degrees and its micro-batch left open."""
     parallel = replace(job.parallel, data=None, tensor=None, pipeline=None, expert=None)
-    return replace(job, parallel=parallel, training=replace(job.training, micro_batch=None))
+    # A speed that was measured at one batch says nothing of another.
+    micro = job.training.micro_batch if isinstance(job.model, Opaque) else None
+    return replace(job, parallel=parallel, training=replace(job.training, micro_batch=micro))
 
 
 def _floor_s(traffic: Traffic, rates: Rates) -> float:

@@ -1,70 +1,65 @@
-"""One step of a layout: its tasks' costs, put in order by the engine."""
+"""One step of a layout: its passes in the pipeline's order, then the reduction and the update."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from rungauge.prediction import engine
 from rungauge.prediction.planning.costs import Costs, Seconds
 from rungauge.prediction.planning.layouts import micro_batches
-from rungauge.prediction.planning.schedule import Schedule, schedule
-from rungauge.run.planned import LIMITS, Breakdown
+from rungauge.prediction.planning.schedule import Indices, finishes, schedule
+from rungauge.run.planned import LIMITS, Breakdown, Layout
 from rungauge.run.predictions import Span
 from rungauge.run.records import Phase
 
-_NO_ROUTES = engine.Routes(np.zeros(0), np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros(0))
 _SHOWN_SPANS = 50_000
 _NEGLIGIBLE = 0.05
 
 
 class Step(NamedTuple):
+    """The arrays have a row for each stage, with its tasks in order."""
+
     seconds: float
     breakdown: Breakdown
-    order: Schedule
-    times: engine.Times
+    column: Indices
+    lasts_s: Seconds
+    finish_s: Seconds
 
-    def timeline(self, ranks_per_stage: int, interleave: int) -> list[Span]:
+    def timeline(self, layout: Layout) -> list[Span]:
         """Of the first rank of each stage, for as many stages as can be shown."""
-        names = [("forward", Phase.FORWARD)] * interleave
-        names += [("backward", Phase.BACKWARD)] * interleave
+        names = [("forward", Phase.FORWARD)] * layout.interleave
+        names += [("backward", Phase.BACKWARD)] * layout.interleave
         names += [("reduce gradients", Phase.COMMUNICATION), ("update", Phase.OPTIMIZER)]
-        stage, column, (start, finish) = self.order.stage, self.order.column, self.times
-        stride = -(-len(stage) // _SHOWN_SPANS)
-        shown = np.flatnonzero((finish > start) & (stage % stride == 0))[:_SHOWN_SPANS]
-        rows = zip(
-            *(values[shown].tolist() for values in (stage, column, start, finish)), strict=True
-        )
-        return [
-            Span(at * ranks_per_stage, names[kind][0], begin, end, int(names[kind][1]))
-            for at, kind, begin, end in rows
-        ]
-
-
-@lru_cache(maxsize=128)
-def _graph(pipeline: int, interleave: int, count: int) -> tuple[Schedule, engine.Graph]:
-    order = schedule(pipeline, interleave, count)
-    nothing = np.zeros(len(order.stage))
-    routes = nothing.astype(np.int64)
-    return order, engine.connect(nothing, nothing, nothing, routes, order.after, order.before)
-
-
-def totals(table: Seconds, count: int) -> Seconds:
-    """By stage and cause. Each pass is made `count` times, and the last two columns once."""
-    total: Seconds = count * table[:, :-2].sum(axis=1) + table[:, -2:].sum(axis=1)
-    return total
+        spans = []
+        for stage in range(0, layout.pipeline, -(-self.column.size // _SHOWN_SPANS)):
+            rank = stage * layout.data * layout.tensor
+            tasks = (
+                own[stage, :_SHOWN_SPANS] for own in (self.column, self.lasts_s, self.finish_s)
+            )
+            spans += [
+                Span(rank, names[kind][0], max(0.0, end - lasts), end, int(names[kind][1]))
+                for kind, lasts, end in zip(*(own.tolist() for own in tasks), strict=True)
+                if lasts
+            ]
+        return spans
 
 
 def simulate(costs: Costs) -> Step:
     layout, table = costs.layout, costs.table()
-    count = micro_batches(costs.job, layout)
-    order, graph = _graph(layout.pipeline, layout.interleave, count)
-    delays = table.sum(axis=2)[order.stage, order.column]
-    times = engine.run(graph._replace(delay=delays), _NO_ROUTES)
-    seconds, spent = float(times.finish.max()), totals(table, count)
+    count, seconds = micro_batches(costs.job, layout), table.sum(axis=2)
+    order = schedule(layout.pipeline, layout.interleave, count)
+    closing = np.broadcast_to(2 * layout.interleave + np.arange(2), (layout.pipeline, 2))
+    column = np.hstack([order.column, closing])
+    lasts = np.take_along_axis(seconds, column, axis=1)
+    passed = finishes(order, lasts[:, :-2])
+    reduced = passed[:, -1] + lasts[:, -2]
+    # Clipping needs the norm of all gradients, so no stage updates before all have reduced.
+    updated = reduced.max() + lasts[:, -1]
+    step_s = float(updated.max())
+    spent = count * table[:, :-2].sum(axis=1) + table[:, -2:].sum(axis=1)
     busiest = spent[spent.sum(axis=1).argmax()].tolist()
-    idle_s = max(0, seconds - sum(busiest)) if layout.pipeline > 1 else 0.0
-    return Step(seconds, Breakdown(*[*busiest, idle_s]), order, times)
+    idle_s = max(0.0, step_s - sum(busiest)) if layout.pipeline > 1 else 0.0
+    finish = np.column_stack([passed, reduced, updated])
+    return Step(step_s, Breakdown(*[*busiest, idle_s]), column, lasts, finish)
 
 
 def limit(breakdown: Breakdown) -> tuple[str, float]:

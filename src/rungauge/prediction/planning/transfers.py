@@ -53,12 +53,12 @@ class Traffic:
             return []
         return [(Pattern("all-to-all", "expert", self.routed_bytes), work.exchanges)]
 
-    def handover(self) -> Transfers:
+    def handover(self, backward: bool) -> Transfers:
         """Each rank of a tensor group sends its slice, and the next stage joins the slices."""
         layout = self.layout
         if layout.pipeline == 1:
             return []
-        pairs = "ring" if layout.interleave > 1 else "next"
+        pairs = "previous" if backward else "next"
         sent = [(Pattern(SEND, pairs, self.activation_bytes / layout.tensor), 1.0)]
         if layout.tensor > 1 and not layout.sequence:
             sent.append((Pattern("all-gather", "tensor", self.activation_bytes), 1))
@@ -92,7 +92,8 @@ class Traffic:
         layout, count = self.layout, micro_batches(self.job, self.layout)
         gathers = {"none": 0, "full": 2 * count}.get(layout.sharding, 1)
         reductions = count if layout.sharding in ("gradients", "full") else 1
-        repeated = [(self.handover(), float(count * layout.interleave)), (self.tie(), 1)]
+        repeated = [(self.handover(False) + self.handover(True), float(count * layout.interleave))]
+        repeated.append((self.tie(), 1))
         for chunks, alike in Counter(
             stages(self.job.model, layout.pipeline, layout.interleave)
         ).items():
