@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import sparse
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_diabetes, load_digits
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -157,6 +157,15 @@ def test_a_stream_of_sparse_and_dense_pieces():
     assert model.t_ == 12 * len(y) + 1
 
 
+def test_a_stream_whose_first_rows_are_nearly_equal():
+    X = np.random.default_rng(0).random((300, 5))
+    X[1, 0], model = X[0, 0] + 1e-4, HogBatchRegressor(random_state=0)
+    y = 1000 + X @ np.arange(5)
+    for row in range(len(y)):
+        model.partial_fit(X[row : row + 1], y[row : row + 1])
+    assert model.score(X, y) > 0.99
+
+
 def test_a_seed_repeats_and_a_warm_start_goes_on():
     X, y, _ = problem()
     fits = [HogBatchClassifier(alpha=ALPHA, random_state=seed).fit(X, y) for seed in (1, 1, 2)]
@@ -164,6 +173,14 @@ def test_a_seed_repeats_and_a_warm_start_goes_on():
     fits[1].set_params(warm_start=True, max_iter=1, eta0=1e-6)
     with pytest.warns(ConvergenceWarning):
         assert fits[1].fit(X, y).coef_ == approx(fits[0].coef_, abs=1e-3)
+
+
+def test_a_small_problem_does_not_stop_early():
+    X, y = load_diabetes(return_X_y=True)
+    model, best = HogBatchRegressor(penalty=None, random_state=0), LinearRegression()
+    assert 1 - model.fit(X, y).score(X, y) < 1.005 * (1 - best.fit(X, y).score(X, y))
+    with pytest.raises(RungaugeError, match="overflow"):
+        model.fit(1e11 * X, 1e9 * y)
 
 
 def test_no_rate_diverges():

@@ -98,7 +98,10 @@ def large_kernels(study: Study) -> Iterator[Finding]:
     share = sum(own * (1 - 1 / gains[weight]) for weight, own in shares.items())
     if share < WORTH_FIXING or run.query(_ACCELERATED):
         return
-    line = sources.hottest(sources.under(run, r"torch/nn/modules/conv\.py:"))
+    line = sources.hottest(
+        sources.under(run, r"torch/nn/modules/conv\.py:")
+        or sources.during(run, part.process, part.host.covers[Phase.BACKWARD - 1])
+    )
     costliest = sorted(shares, key=shares.__getitem__, reverse=True)[:3]
     kernels = " and ".join(dict.fromkeys("×".join(map(str, own[2:])) for own in costliest))
     yield Finding(

@@ -10,8 +10,7 @@ from typing import Any
 from torch import nn
 
 from rungauge.methods.arguments import ArgumentError
-
-Sizes = int | tuple[int, ...]
+from rungauge.methods.convolution.shape import Sizes
 
 _POINTWISE = (
     *(nn.Identity, nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU),

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rungauge.methods.arguments import ArgumentError, one_of, whole
 from rungauge.methods.convolution import algorithms, tuning
-from rungauge.methods.convolution.shape import Axis, Shape
+from rungauge.methods.convolution.shape import Axis, Shape, Sizes
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -42,10 +42,26 @@ class _Tuned(nn.modules.conv._ConvNd):
     chosen: str | None = None
 
     def __init__(
-        self, *args: Any, algorithm: str = "auto", memory_limit: int = _LIMIT, **kwargs: Any
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        algorithm: str = "auto",
+        memory_limit: int = _LIMIT,
     ) -> None:
         _check_options(algorithm, memory_limit)
-        super().__init__(*args, **kwargs)
+        pytorchs: Any = super()  # nn.Conv2d or nn.Conv3d
+        geometry = kernel_size, stride, padding, dilation, groups
+        pytorchs.__init__(in_channels, out_channels, *geometry, bias, padding_mode, device, dtype)
         self._configure(algorithm, memory_limit)
 
     def _configure(self, algorithm: str, memory_limit: int) -> None:

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+Sizes = int | tuple[int, ...]  # For all axes, or for each.
+
 
 class Axis(NamedTuple):
     """Output o is the sum over taps j of input `o × stride + j × dilation − padding`."""

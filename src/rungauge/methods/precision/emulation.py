@@ -3,8 +3,7 @@
 Each layer computes in float32, which stands for the paper's wide accumulator, and is rounded once.
 """
 
-import itertools
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -32,20 +31,24 @@ class _Rounded(torch.autograd.Function):
         return ctx.of_error(error), None, None
 
 
-def _rounder(format: Format, rounding: str, *stream: int) -> Callable[..., Tensor]:
+@dataclass
+class _Rounder:
     """Has its own random stream, so that dropout and shuffling go as they would without it."""
-    calls = itertools.count()
-    return lambda x, out=None: quantize(
-        x, format, rounding, out, seed=noise.key(*stream, next(calls))
-    )
+
+    format: Format
+    rounding: str
+    stream: int
+    calls: int = 0
+
+    def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        self.calls += 1
+        return quantize(x, self.format, self.rounding, out, seed=self.stream + self.calls)
 
 
 class Emulation:
     """The hooks that `emulate` placed. `remove()`, or leaving a `with` block, takes them off."""
 
-    def __init__(
-        self, model: nn.Module, optimizer: Optimizer | None, *rounders: Callable[..., Tensor]
-    ) -> None:
+    def __init__(self, model: nn.Module, optimizer: Optimizer | None, *rounders: _Rounder) -> None:
         self._weights, self._activations, self._errors, self._updates = rounders
         self._before: list[tuple[Tensor, Tensor]] = []
         for parameter in model.parameters():
@@ -130,6 +133,7 @@ def emulate(
     seed = whole("seed", seed, 0)
     chosen = [format if own is None else own for own in (format, activations, errors, updates)]
     rounders = [
-        _rounder(formats.resolve(own), rounding, seed, stream) for stream, own in enumerate(chosen)
+        _Rounder(formats.resolve(own), rounding, noise.key(seed, stream))
+        for stream, own in enumerate(chosen)
     ]
     return Emulation(model, optimizer, *rounders)

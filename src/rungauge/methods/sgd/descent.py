@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
+from rungauge.methods.arguments import ArgumentError
 from rungauge.methods.compiler import Array
 from rungauge.methods.sgd import kernels, losses
 from rungauge.methods.sgd.crew import Crew
@@ -22,8 +23,12 @@ _ENTRIES_A_SWEEP = 12  # A batch has this many entries for each feature that set
 _SMALLEST_BATCH = 512  # Rows that hide the latency of taking cache lines from another core.
 _FEWEST_BATCHES = 8  # In each thread's share of an epoch, or of a stream so far.
 _MINIBATCH = 256
+_LARGEST_SQUARES = 1e34  # Of gradients, in an epoch.
 _BOLDNESS = 0.7  # A thread allows for this many fewer threads than there are. Below 1 is stable.
 _COMMON = 40  # A feature that occurs this often in all threads' batches is half way to common.
+# On a few rows, two objectives can agree by chance, and going on costs next to nothing.
+_FEWEST_ROWS, _CHEAP_EPOCHS = 30_000, 64
+_WORTH_WARNING = 10  # Times `tol`.
 _NEGLIGIBLE = 0.1  # About a sixth of the loss of a model that knows nothing.
 # A problem that takes many epochs is ill-conditioned, and gains from longer steps if smooth.
 _GROWTH, _MOST_BOOST = 0.5, 12  # The limit is divided among threads, whose steps arrive late.
@@ -93,6 +98,11 @@ class Problem:
             eta = given.eta0 or _ETA[given.loss] / (norm * importance)
         # Rates stand still during a batch, so they allow for the squares that it will bring.
         expected = (0.5 * self.unit * importance) ** 2
+        if expected * float(typical.max()) * self.scales.rows > _LARGEST_SQUARES:
+            raise ArgumentError(
+                f"X varies by {typical.max() ** 0.5:g}, and y times its weights by "
+                f"{self.unit * importance:g}. Together they overflow float32, so rescale one."
+            )
         inverse = given.learning_rate == "invscaling"
         return Schedule(
             adagrad=adagrad,
@@ -126,6 +136,17 @@ class Model:
         self.shared = Shared(weights, average, owed, paid, _apart(1, np.float64))
         self.squares: Array = np.zeros(len(weights), float32)
         self.centre = np.zeros(len(coef))
+        self._typical: Array = None  # Each feature's mean square, when its weight was learnt.
+
+    def rescale(self, typical: Array) -> None:
+        """A stream's first rows can make a feature look tiny, and so give it a weight too large
+        for later rates to undo. When it proves twice as large, its weight shrinks to match."""
+        if self._typical is not None:
+            grown = typical > 4 * self._typical
+            for weights in self.shared[:2]:
+                weights[grown] *= np.sqrt(self._typical[grown] / typical[grown])
+            typical = np.where(grown, typical, np.minimum(typical, self._typical))
+        self._typical = typical
 
     def recentre(self, centre: Array) -> None:
         if (shift := centre - self.centre).any():
@@ -168,6 +189,7 @@ class Descent:
         rows_a_round = min(self._batch * (1 if self._together else threads), len(targets))
         share = problem.share(threads if replicated else 1, self._batch)
         schedule = self._schedule = problem.schedule(threads, share, rows_a_round)
+        model.rescale(problem.spread[0])
         model.recentre(problem.centre)
 
         def prepare(_: int) -> Private:
@@ -189,20 +211,22 @@ class Descent:
         gained in the later half of the epochs. That is checked at 2, 4, 6, 8, 12, 16, 24 …
         """
         objectives: dict[int, float] = {}
-        given, epoch, converged = self._settings, 0, False
+        given, gained = self._settings, math.inf
         grows = given.average and given.eta0 is None and given.loss != losses.HINGE
-        while epoch < max_iter and not converged:
+        fewest = min(_FEWEST_ROWS / len(self._data.targets), _CHEAP_EPOCHS)
+        for epoch in range(1, max_iter + 1):
             self._epoch()
-            epoch += 1
             if grows:
                 boost = min(epoch**_GROWTH, max(_MOST_BOOST / self._crew.size, 1.0))
                 self._schedule = self._schedule._replace(boost=boost)
             if tol is not None and epoch // (epoch & -epoch) in (1, 3):
                 now = objectives[epoch] = self._objective()
-                gained = objectives[epoch // 2] - now if epoch % 2 == 0 else math.inf
-                converged = not abs(gained) > tol * max(now, self._negligible)
+                if epoch % 2 == 0:
+                    gained = abs(objectives[epoch // 2] - now) / max(now, self._negligible)
+                    if not gained > tol and epoch >= fewest:
+                        break
         self._model.squares = sum(own.squares for own in self._private)
-        return Outcome(self._result(), epoch, converged or tol is None)
+        return Outcome(self._result(), epoch, tol is None or gained <= _WORTH_WARNING * tol)
 
     def _result(self) -> Array:
         """Averaging removes noise, but makes little of the latest rows. A weight whose rate is
