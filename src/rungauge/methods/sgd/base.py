@@ -22,11 +22,11 @@ from rungauge.methods.sgd.descent import (
     LEARNING_RATES,
     SCHEMES,
     Descent,
-    Model,
     Outcome,
     Problem,
     Settings,
 )
+from rungauge.methods.sgd.model import Model
 
 _ENTRIES_A_THREAD = 100_000  # An epoch over fewer is over before another thread wakes.
 _FLOATS = (np.float64, np.float32)

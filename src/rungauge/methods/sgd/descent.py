@@ -12,7 +12,8 @@ from rungauge.methods.arguments import ArgumentError
 from rungauge.methods.compiler import Array
 from rungauge.methods.sgd import kernels, losses
 from rungauge.methods.sgd.crew import Crew
-from rungauge.methods.sgd.kernels import Data, Order, Private, Schedule, Shared
+from rungauge.methods.sgd.kernels import Data, Order, Private, Schedule
+from rungauge.methods.sgd.model import Model, apart
 from rungauge.methods.sgd.rows import Rows
 from rungauge.methods.sgd.survey import Scales
 
@@ -120,41 +121,6 @@ class Problem:
         )
 
 
-def _apart(length: int, dtype: type = float32) -> Array:
-    """Zeros that start a cache line, and share none with anything that another thread writes."""
-    memory: Array = np.zeros(length + 64, dtype)
-    return memory[-memory.ctypes.data % 128 // memory.itemsize :][:length]
-
-
-class Model:
-    """All that descent remembers between calls. Its intercept is for rows less `centre`."""
-
-    def __init__(self, coef: Array, intercept: float) -> None:
-        weights, average, owed, paid = (_apart(len(coef) + 1) for _ in range(4))
-        weights[:-1], weights[-1] = coef, intercept
-        average[:] = weights
-        self.shared = Shared(weights, average, owed, paid, _apart(1, np.float64))
-        self.squares: Array = np.zeros(len(weights), float32)
-        self.centre = np.zeros(len(coef))
-        self._typical: Array = None  # Each feature's mean square, when its weight was learnt.
-
-    def rescale(self, typical: Array) -> None:
-        """A stream's first rows can make a feature look tiny, and so give it a weight too large
-        for later rates to undo. When it proves twice as large, its weight shrinks to match."""
-        if self._typical is not None:
-            grown = typical > 4 * self._typical
-            for weights in self.shared[:2]:
-                weights[grown] *= np.sqrt(self._typical[grown] / typical[grown])
-            typical = np.where(grown, typical, np.minimum(typical, self._typical))
-        self._typical = typical
-
-    def recentre(self, centre: Array) -> None:
-        if (shift := centre - self.centre).any():
-            for weights in self.shared[:2]:
-                weights[-1] += (weights[:-1] * shift).sum()
-        self.centre = centre
-
-
 def _shuffled(count: int, random: np.random.Generator) -> Order:
     """A stride whose ratio to `count` has a continued fraction of small terms, as the golden
     ratio has, spreads every stretch of the order evenly over the rows, even if they are sorted."""
@@ -189,16 +155,17 @@ class Descent:
         rows_a_round = min(self._batch * (1 if self._together else threads), len(targets))
         share = problem.share(threads if replicated else 1, self._batch)
         schedule = self._schedule = problem.schedule(threads, share, rows_a_round)
-        model.rescale(problem.spread[0])
+        if problem.scales.sums is not None:  # Only a variance can look far smaller than it is.
+            model.rescale(problem.spread[0])
         model.recentre(problem.centre)
 
         def prepare(_: int) -> Private:
             weights, length = model.shared.weights, len(model.squares)
             own = Private(
-                weights=_apart(length) if replicated or self._together else weights,
-                base=_apart(length if replicated else 0),
-                rates=_apart(length),
-                squares=_apart(length),
+                weights=apart(length) if replicated or self._together else weights,
+                base=apart(length if replicated else 0),
+                rates=apart(length),
+                squares=apart(length),
             )
             np.divide(model.squares, threads, out=own.squares)
             kernels.set_rates(own, schedule, float(model.shared.clock[0]))
