@@ -5,6 +5,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from rungauge.prediction.cluster import SEND, Cluster, Network, Node
 from rungauge.prediction.networks import Interconnect
 from rungauge.prediction.simulation import simulate
 from rungauge.prediction.work import Work
+from rungauge.reporting import drawing, sheets
 
 QUICK = "--quick" in sys.argv
 NONE = np.zeros(0, np.int64)
@@ -231,6 +233,14 @@ def _mean_errors(errors):
     return f"{np.mean([e for _, e in errors]):.1%}; without sendrecv {np.mean(collectives):.1%}"
 
 
+def pictures(_):
+    """Of the optical study, for the docs."""
+    for chart in sheets.of_runs([predicted(study="optical")]).charts:
+        name = re.sub(r"\W+", "-", chart.title.lower())
+        if name in ("ring", "peer-to-peer") or name.startswith("circuits-ring"):
+            (harness.ROOT / "docs" / "optical" / f"{name}.svg").write_text(drawing.svg(chart))
+
+
 if __name__ == "__main__":
     sys.argv = [word for word in sys.argv if word != "--quick"]
-    harness.main(__doc__, simgrid, scale, replay, on_request=(exact, h100, traces))
+    harness.main(__doc__, simgrid, scale, replay, on_request=(exact, h100, traces, pictures))

@@ -7,10 +7,8 @@ from rungauge.prediction.placement import PLACEMENTS
 from rungauge.prediction.simulation import Setting
 from rungauge.units import counted, format_bandwidth, format_seconds, format_size
 
-ENGINE = (
-    "Connections share links max-min fairly. There are no packets, losses or congestion control, "
-    "and communication does not slow compute."
-)
+ENGINE = "Connections share links max-min fairly, with no packets, losses or congestion control."
+INDEPENDENT = "Communication does not slow compute."
 UNCALIBRATED = "Links reach their stated rates, which real ones do not quite: see --calibrate."
 
 

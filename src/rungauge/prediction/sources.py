@@ -13,7 +13,7 @@ from rungauge.analysis.step_program import extraction
 from rungauge.analysis.step_program.program import Program
 from rungauge.analysis.study import Study
 from rungauge.errors import RungaugeError
-from rungauge.prediction import architectures, documents, jobs
+from rungauge.prediction import architectures, assumptions, documents, jobs
 from rungauge.prediction.architectures import Exchange
 from rungauge.prediction.cluster import Cluster
 from rungauge.prediction.planning.options import PlanOptions
@@ -108,6 +108,7 @@ def _of_program(program: Program, request: Request) -> Predictor:
             *program.notes,
             "Each rank keeps its batch. The speed-up is over one rank that does not communicate.",
             architectures.ASSUMPTIONS[exchange.architecture],
+            assumptions.INDEPENDENT,
         ]
         if program.backend == "gloo" and not setting.algorithm:
             notes.append("As in gloo, collectives use a ring and broadcasts a tree, two at a time.")

@@ -73,6 +73,7 @@ def optical(request: Request, progress: Progress) -> Forecast:
         "wavelength.",
         "Circuits are set up once for the job's traffic, and racks relay for each other.",
         *(architectures.ASSUMPTIONS[name] for name in chosen),
+        assumptions.INDEPENDENT,
         assumptions.ENGINE,
     ]
     return result

@@ -20,17 +20,18 @@ def _headline(summary: Summary) -> Headline:
     where = charts.title(shown, summary.predictions)
     title, details = f"{where}: {took}" if where else f"The last flow ends after {took}", []
     if shown.speedup and shown.efficiency:
-        title += f" a step, {units.format_count(shown.speedup)}× one rank ({shown.efficiency:.0%} efficient)"
+        speedup = units.format_count(shown.speedup)
+        title += f" a step, {speedup}× one rank ({shown.efficiency:.0%} efficient)"
     exposed = shown.exposed_communication_s
     if exposed is not None:
         share = exposed / shown.step_s if exposed else 0
-        hidden = f"{share:.0%} of the step waits for communication."
+        hidden = f"{share:.1%} of the step waits for communication."
         details.append(hidden if exposed else "No communication is exposed.")
     if shown.links:
         use = shown.links[0]
         details.append(
             f"The busiest link is {use.busiest}, which carries {units.format_size(use.bytes)} and "
-            f"is {use.peak_share:.0%} used."
+            f"is {use.peak_share:.1%} used."
         )
         if use.peak_share * shown.step_s < _SATURATED * (exposed or 0):
             details.append("Latency or imbalance costs more than bandwidth does.")
@@ -46,7 +47,7 @@ def _predictions(predictions: Sequence[Prediction]) -> Table:
     return table(
         "Predictions",
         "",
-        "case, ranks #, step s, speed-up ×, efficiency %, exposed communication s, bus B/s, "
+        "case, ranks #, step s, speed-up #, efficiency %, exposed communication s, bus B/s, "
         "limiting link",
         (
             (
