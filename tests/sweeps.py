@@ -19,7 +19,10 @@ def document(steps, **fields):
     """`steps` gives each case's step time in each round, or a list of them for its tenants."""
     samples = [
         Sample(
-            case=index, round=round_, tenant=tenant, steps=10,
+            case=index,
+            round=round_,
+            tenant=tenant,
+            steps=10,
             elapsed_s=10 * step_s,
             samples=own.batch * (1 if own.scaling == "strong" else own.devices),
             batch=own.batch,

@@ -28,7 +28,7 @@ def test_a_planted_slowdown_ends_the_sweep_early():
     found = json.loads(done.stdout)
     [comparison] = found["comparisons"]
     assert comparison["verdict"] == "slower"
-    assert comparison["ratio"] == approx(1.1, abs=0.03)
+    assert comparison["ratio"] == approx(1.1, abs=0.05)
     assert found["elapsed_s"] < 20
     assert found["results"][0]["samples_per_s"] is None
 

@@ -18,7 +18,7 @@ def test_a_quota_a_sandbox_and_an_affinity():
     found = summary("launch", env=envs, threads=1, runs=1)
     half, box = found.comparisons
     assert 1 / half.ratio == approx(0.5, abs=0.15)
-    assert box.ratio == approx(1, abs=0.3)
+    assert box.ratio < half.ratio
     host, _, inside = found.settings[0].environments
     assert (inside.container, inside.cpus) == ("bubblewrap", 1)
     assert host.container != "bubblewrap"

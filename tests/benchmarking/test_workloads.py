@@ -8,7 +8,7 @@ from sweeps import OWN, summary
 
 import rungauge
 from rungauge.benchmarking import catalogue
-from rungauge.benchmarking.worker import gauges, models, training
+from rungauge.benchmarking.worker import gauges, models, training, wire
 
 FAULTS = {
     "diverges": ("invalid", "loss is not finite"),
@@ -96,10 +96,27 @@ def test_a_soak_finds_planted_throttling_and_a_hang_ends():
     assert found.results[1].status == "hung"
 
 
+def test_the_models_infer():
+    for name, build in models.MODELS.items():
+        case = {
+            "workload": name,
+            "mode": "infer",
+            "precision": "bf16",
+            "devices": 1,
+            "compiled": False,
+        }
+        task = build(2, True)
+        work = training.work(task, case, torch.device("cpu"), 2, built_in=True)
+        work.step()
+        assert work.check() is None
+        next(task.model.parameters()).data.fill_(torch.nan)
+        work.step()
+        with pytest.raises(wire.Invalid, match="output is not finite"):
+            work.check()
+
+
 def test_the_search_finds_the_largest_batch_that_fits():
     options = {"mode": "infer", "threads": 1, "runs": 1, "seconds": 0.01}
-    found = summary("vit", f"{OWN}:hungry", batch="1", preset="small", compile=False, **options)
-    assert [result.status for result in found.results] == ["ok", "ok"]
     found = summary(f"{OWN}:hungry", batch="16..max", memory="500MB", **options)
     [largest] = found.settings[0].largest_batches.values()
     assert 44 <= largest <= 50

@@ -57,7 +57,8 @@ def manifest(given: Mapping[str, Any], job: str | None = None) -> Manifest:
     """The nodes of one `job` all come to the same."""
     safe = _without_secrets(given)
     made = documents.manifest(BENCH, command_line(safe), job=job and _digest(job))
-    made.options = safe | {"folder": _digest(os.getcwd())}
+    made.options = {name: 1 if value is True else value for name, value in safe.items()}
+    made.options["folder"] = _digest(os.getcwd())
     return made
 
 
@@ -82,7 +83,7 @@ def stored_options(run: Path) -> dict[str, Any]:
             f"The plan of {run} held a secret, which was not stored. "
             f"Repeat its command with -o {run} to resume it."
         )
-    # A flag was stored as a number.
+    # A flag is stored as a number, and all else as text.
     return {name: value == 1 or value for name, value in found.options.items()}
 
 

@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 from . import wire
 from .wire import Fields
@@ -24,11 +25,12 @@ def _leave_with_the_reader(seconds: float) -> None:
 
 
 def _run_script(path: str, arguments: list[str]) -> None:
-    import runpy
-
+    """As Python would. runpy changes `sys.argv[0]`, and takes `__main__` away before the exit."""
     sys.argv = [path, *arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    runpy.run_path(os.path.abspath(path), run_name="__main__")
+    sys.modules["__main__"] = module = ModuleType("__main__")
+    module.__file__ = os.path.abspath(path)
+    exec(compile(Path(path).read_bytes(), module.__file__, "exec"), vars(module))
 
 
 def main(request: Fields) -> None:
