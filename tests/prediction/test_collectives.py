@@ -104,3 +104,12 @@ def test_the_default_is_a_tree_for_small_sizes_and_a_ring_for_large_ones():
         assert seconds("all-reduce", None, cluster, size) == seconds(
             "all-reduce", best, cluster, size
         )
+
+
+@pytest.mark.parametrize("kind", ["all-gather", "reduce-scatter", "all-to-all"])
+def test_trees_of_four(kind):
+    """Rank 2 joins three lone ranks in one tree, and is a leaf of the other."""
+    lone, rest = 1 / 4, 3 / 4
+    forwarded = {"all-gather": 3 * rest + lone, "reduce-scatter": 3 * lone + rest}
+    busiest = max(forwarded.values()) / 2 if kind in forwarded else 4 * (lone * rest * 4) / 2
+    assert seconds(kind, "tree", switch(4)) == pytest.approx(4 * LATENCY + busiest)

@@ -32,7 +32,7 @@ def _rank(number: int, spans: Sequence[Span], step_s: float) -> Rank:
         if span.bytes is None and span.end_s > reached:
             totals[span.phase] += span.end_s - max(span.start_s, reached)
             reached = span.end_s
-    phases = Phases(*(seconds * step_s / reached for seconds in totals.values()))
+    phases = Phases(*(seconds and seconds * step_s / reached for seconds in totals.values()))
     return Rank(rank=number, node="simulated", steps=1, step_s=step_s, phases=phases)
 
 

@@ -60,7 +60,7 @@ def _tidy(value: Any) -> Any:
         return {key.strip().lower().replace("-", "_"): _tidy(v) for key, v in value.items()}
     if isinstance(value, list):
         return [_tidy(item) for item in value]
-    return value.strip() if isinstance(value, str) else value
+    return value.strip().replace("\xa0", " ") if isinstance(value, str) else value
 
 
 def read_toml(path: Path) -> dict[str, Any]:

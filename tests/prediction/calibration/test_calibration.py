@@ -6,6 +6,8 @@ from forecasts import cluster, corpus, predicted, step_times, write
 
 from rungauge import RungaugeError
 from rungauge.prediction.calibration import measurements
+from rungauge.run import benchmark, documents, folder
+from rungauge.run.benchmark import Benchmark, Case, Sample
 
 SIZES = [10**power for power in range(4, 11)]
 NEW = "size count type redop root time algbw busbw #wrong time algbw busbw #wrong"
@@ -92,3 +94,14 @@ def test_real_logs():
         None, path, collective="all-gather", size=[own.size for own in tested], calibrate=logs[:2]
     )
     assert np.abs(np.divide(found, [own.seconds for own in tested]) - 1).mean() < 0.1
+
+
+def test_a_benchmark_run(tmp_path):
+    cases = [
+        Case(workload="all-reduce", mode="collective", devices=4, size_bytes=size) for size in SIZES
+    ]
+    samples = [Sample(case=n, elapsed_s=planted(size, 4)) for n, size in enumerate(SIZES)]
+    share = folder.claim(tmp_path / "run", documents.manifest(benchmark.BENCH), "a", force=False)
+    documents.store(share, documents.recorder(), Benchmark(cases=cases, samples=samples))
+    found = step_times(None, cluster(4), collective="all-reduce", size="1GB", calibrate="run")
+    assert found == pytest.approx([planted(1e9, 4)], rel=0.005)

@@ -172,7 +172,7 @@ def _typical(numbers: Column, durations: Column, most: int) -> list[int]:
 def _add_gradients(study: Study, rank: _Rank, program: Program) -> None:
     if not (found := gradients.accumulated(study.run, rank.part)):
         raise RungaugeError(
-            f"{study.run.path} has no collectives, and no shapes of gradients to make them from. "
+            f"{study.run.path} exchanges no gradients, and does not show their shapes. "
             "Profile at least four steps of training with operators on (in torch.profiler, "
             "record_shapes=True), or describe the step in a file with a [step] table."
         )
@@ -181,8 +181,8 @@ def _add_gradients(study: Study, rank: _Rank, program: Program) -> None:
         start, end = step.last_backward or (0, step.compute_s)
         step.gradients = Gradients(start + shares * (end - start), sizes, divisible=False)
     program.notes.append(
-        f"The run exchanges nothing, so its {counted(len(sizes), 'gradient')} are exchanged as "
-        "they become ready. DDP's copying of them into buckets is not counted."
+        f"The run exchanges no gradients, so its {counted(len(sizes), 'gradient')} are exchanged "
+        "as they become ready. DDP's copying of them into buckets is not counted."
     )
 
 
@@ -223,7 +223,8 @@ def program(study: Study, most_steps: int | None = None) -> Program:
         measured_s=_measured_s(study, ranks, common),
         notes=_notes(ranks, chosen, len(common), world),
     )
-    if not any(step.calls for steps in result.steps for step in steps):
+    made = [call for steps in result.steps for step in steps for call in step.calls]
+    if not any(call.gradients or world > 1 for call in made):
         _add_gradients(study, ranks[0], result)
     return result
 

@@ -47,7 +47,10 @@ class Interconnect:
             "inside a node", devices, hubs, node.link or np.inf, node.latency / 2
         )
         self.inside = 2 * len(devices)  # The links before this one are inside nodes.
-        if demand is None:
+        self.fabric: Fabric
+        if cluster.nodes == 1:
+            self.fabric = Switch(wiring, cluster)
+        elif demand is None:
             self.fabric = ELECTRICAL[topology](wiring, cluster)
         else:
             self.fabric = OPTICAL[topology](wiring, cluster, demand)
