@@ -6,7 +6,7 @@ import torch
 
 from rungauge.methods.compiler import intrinsic, types
 
-# Two rounds of multiply and xor-shift, with constants from Chris Wellons's hash prospector.
+# Two rounds of multiply and xor-shift, with constants from the hash-prospector project.
 FIRST, SECOND = 0x21F0AAAD, 0x735A2D97
 _GOLDEN = 0x9E3779B97F4A7C15
 _WORD, _LONG = 2**32 - 1, 2**64 - 1
