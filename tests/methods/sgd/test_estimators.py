@@ -6,7 +6,10 @@ from sklearn.datasets import load_diabetes, load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import (
+    check_class_weight_balanced_linear_classifier,
+    check_estimator,
+)
 
 from rungauge import RungaugeError
 from rungauge.methods.sgd import HogBatchClassifier, HogBatchRegressor, base
@@ -127,6 +130,7 @@ def test_l1_gives_zeros(ratio):
 
 
 def test_sample_and_class_weights():
+    check_class_weight_balanced_linear_classifier("HogBatchClassifier", HogBatchClassifier())
     X, y, _ = problem()
     weights = np.random.default_rng(0).integers(0, 4, len(y))
     model = HogBatchClassifier("log_loss", alpha=ALPHA, class_weight={1: 5}, random_state=0)

@@ -10,6 +10,7 @@ from joblib import effective_n_jobs  # type: ignore[import-untyped]
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -57,7 +58,7 @@ def _importance(sample_weight: Any, count: int) -> Array:
     return np.require(weights, requirements="W")
 
 
-class Linear(BaseEstimator):  # type: ignore[misc]
+class Linear(SparseCoefMixin, BaseEstimator):  # type: ignore[misc]
     _LOSSES: tuple[str, ...]
     coef_: Array
     intercept_: Array
@@ -175,7 +176,8 @@ class Linear(BaseEstimator):  # type: ignore[misc]
             return [Model(np.zeros(self.n_features_in_), 0) for _ in range(targets.models)]
         if partial:
             return list(copy.deepcopy(self._models))
-        fitted = zip(np.atleast_2d(self.coef_), self.intercept_, strict=True)
+        rows = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        fitted = zip(np.atleast_2d(rows), self.intercept_, strict=True)
         return [Model(coef, intercept - targets.offset) for coef, intercept in fitted]
 
     def _descend(

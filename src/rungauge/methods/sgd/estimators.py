@@ -165,4 +165,4 @@ class HogBatchRegressor(RegressorMixin, Linear):  # type: ignore[misc]
         return coef[0]
 
     def predict(self, X: Any) -> Array:
-        return self._margins(X)
+        return self._margins(X).ravel()
