@@ -26,7 +26,7 @@ def match_ports(demand: Floats, optical_ports: int, ports: int) -> list[list[tup
         # Equal partners are taken in rotation, so that they do not all crowd onto the first racks.
         rotation = (racks - racks[:, None] - port * _CANDIDATES) % len(racks)
         best = np.argsort(rotation - weight * len(racks), axis=1)[:, :_CANDIDATES]
-        graph = networkx.Graph()
+        graph: networkx.Graph[int] = networkx.Graph()
         graph.add_weighted_edges_from(
             (rack, partner, int(weight[rack, partner]))
             for rack, partners in enumerate(best.tolist())
