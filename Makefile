@@ -11,6 +11,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: .venv/installed
 	$(BIN)/rungauge profile -- torchrun --standalone --nproc-per-node 2 examples/train_digits.py
 	$(BIN)/rungauge report --force -o rungauge-runs/demo.html
+	$(BIN)/rungauge predict --cluster ethernet-10g --ranks 8,64,512
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 -m "not (alone or gpu or sycl)"
@@ -55,6 +56,7 @@ tools: $(addprefix .tools/,$(TARGETS) apptainer hatchet speedscope)
 .venv/requirements: requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement $<
+	$(BIN)/pip install --quiet --no-deps mlc-chakra  # The tests need only its schema.
 	touch $@
 
 .venv/installed: .venv/requirements pyproject.toml hatch_build.py $(PROBE)

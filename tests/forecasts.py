@@ -2,14 +2,7 @@
 
 from pathlib import Path
 
-import pytest
-from traces import CORPUS
-
 import rungauge
-
-
-def corpus(name):
-    return CORPUS / name if CORPUS else pytest.skip("RUNGAUGE_CORPUS is not set")
 
 
 def write(name, text):

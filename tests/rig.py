@@ -17,6 +17,7 @@ import rungauge
 
 PROGRAMS = Path(__file__).parent / "programs"
 ROOT = Path(__file__).parent.parent
+CORPUS = (_given := os.environ.get("RUNGAUGE_CORPUS")) and Path(_given).resolve()
 RUNGAUGE = [sys.executable, "-m", "rungauge"]
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15")
 
@@ -140,8 +141,7 @@ def in_slurm(*words):
 
 def corpus(path):
     """Real files from other tools, which are not part of the project."""
-    root = os.environ.get("RUNGAUGE_CORPUS") or pytest.skip("RUNGAUGE_CORPUS is not set")
-    return Path(root, path)
+    return CORPUS / path if CORPUS else pytest.skip("RUNGAUGE_CORPUS is not set")
 
 
 def unprofiled(job):

@@ -1,20 +1,16 @@
 """Builds PyTorch traces whose every time is known, and finds the real ones."""
 
 import json
-import os
 from pathlib import Path
 
-import pytest
+import rig
 from rig import Recorded
 
 import rungauge
 
-CORPUS = os.environ.get("RUNGAUGE_CORPUS")
-CORPUS = CORPUS and Path(CORPUS).resolve()
-
 
 def corpus(name):
-    return CORPUS / "traces" / name if CORPUS else pytest.skip("RUNGAUGE_CORPUS is not set")
+    return rig.corpus(f"traces/{name}")
 
 
 def imported(*paths, output="run"):

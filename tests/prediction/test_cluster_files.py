@@ -1,7 +1,8 @@
 import pytest
-from forecasts import cluster, corpus, step_times, write
+from forecasts import cluster, step_times, write
 from hypothesis import given
 from hypothesis import strategies as st
+from rig import corpus
 
 from rungauge import RungaugeError, units
 from rungauge.prediction import cluster_files

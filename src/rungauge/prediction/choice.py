@@ -11,6 +11,9 @@ from rungauge.prediction.cluster import SEND, Cluster
 from rungauge.prediction.collectives import Groups, Stage
 
 _REMEMBERED_MESSAGES = 1 << 13
+# The share of its rate that NCCL's cost model expects of a tree all-reduce, by log₂ of the size.
+_TREE_SHARES = {12: 0.9, 17: 0.5, 20: 0.5, 23: 0.8, 24: 0.7, 25: 0.7, 27: 0.9, 28: 0.9, 29: 1.0}
+_TREE_PEAK = 0.92
 
 
 class Cost(NamedTuple):
@@ -27,6 +30,14 @@ class Plan(NamedTuple):
     stages: list[Stage]
     costs: list[Cost]
 
+    def effort(self, kind: str, size: Floats, cluster: Cluster) -> Floats:
+        """The size that would take as long at the calibrated rates. A tree's pipeline does not
+        fill at middling sizes, which logs of other algorithms and sizes cannot show."""
+        if (self.algorithm, kind) != ("tree", "all-reduce") or not cluster.tuning.between:
+            return size
+        shares = np.interp(np.log2(size + 1), list(_TREE_SHARES), list(_TREE_SHARES.values()))
+        return np.asarray(size / shares / _TREE_PEAK)
+
     def seconds(self, kind: str, size: Floats, cluster: Cluster) -> Floats:
         inside, between, overhead = cluster.tuning.of(kind)
         inside *= cluster.node.link or np.inf
@@ -37,7 +48,7 @@ class Plan(NamedTuple):
             for cost in self.costs
         )
         per_byte = sum(max(c.inside_load / inside, c.between_load / between) for c in self.costs)
-        return overhead + waiting + per_byte * size
+        return overhead + waiting + per_byte * self.effort(kind, size, cluster)
 
 
 def _cost(stage: Stage, accelerators: int, nics: int) -> Cost:

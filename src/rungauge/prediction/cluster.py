@@ -76,11 +76,6 @@ class Tuning(Table, frozen=True):
     between: ByKind = ()
     overhead_s: ByKind = ()
 
-    @classmethod
-    def uniform(cls, inside: float, between: float, overhead_s: float) -> "Tuning":
-        values = (inside, between, overhead_s)
-        return cls(*(tuple((kind, value) for kind in (*KINDS, SEND)) for value in values))
-
     def of(self, kind: str) -> tuple[float, float, float]:
         return (
             dict(self.inside).get(kind, 1.0),

@@ -75,7 +75,8 @@ class _Transfers:
         self.stages: list[Stage] = []
         self.kinds: list[str] = []
         self.opening: list[bool] = []
-        self.uses: list[tuple[Ints, Floats, Floats]] = []  # Each stage's tasks, sizes and calls.
+        self.uses: list[tuple[Ints, Floats, Floats]] = []  # Each stage's tasks, efforts and calls.
+        self.moved: list[float] = []
         self.edges: list[tuple[Ints, Ints]] = []
         self.entry = np.arange(work.count)
         self.algorithms: set[str] = set()
@@ -104,7 +105,9 @@ class _Transfers:
                 self.stages += plan.stages
                 self.kinds += [kind] * len(ids)
                 self.opening += [at == 0 for at in range(len(ids))]
-                self.uses += [(own, sizes[rows] * calls[rows], calls[rows]) for own in ids]
+                efforts = plan.effort(kind, sizes[rows], cluster) * calls[rows]
+                self.uses += [(own, efforts, calls[rows]) for own in ids]
+                self.moved += [float((sizes[rows] * calls[rows]).sum())] * len(ids)
 
 
 _electrical = functools.lru_cache(2)(Interconnect)
@@ -114,7 +117,7 @@ def simulate(work: Work, cluster: Cluster, setting: Setting | None = None) -> Ou
     setting = setting or Setting()
     transfers = _Transfers(work, cluster, setting)
     stages, count = transfers.stages, transfers.count
-    moved = np.array([sizes.sum() for _, sizes, _ in transfers.uses])
+    moved = np.array(transfers.moved)
     if cluster.network.topology in OPTICAL:
         network = Interconnect(
             cluster, setting.failures, traffic.rack_demand(stages, moved, cluster)

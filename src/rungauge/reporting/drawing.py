@@ -8,7 +8,7 @@ from markupsafe import Markup
 from rungauge.reporting.sheet import FORMATS, Axis, Bars, Chart, Grid, Lines
 
 _WIDTH = 620
-_LETTER = 6.4  # A generous mean width.
+_LETTER = 6.8  # A generous mean width.
 _COLOURS = (
     *("#3f7fe0", "#e58a1f", "#2aa876", "#c45fc0", "#d9534f"),
     *("#2bb3c4", "#8d6e4f", "#8a7be0", "#a3a62a", "#7d8896"),
@@ -53,6 +53,13 @@ def _ticks(values: Sequence[float], log: bool, from_zero: bool) -> list[float]:
     return [n * step for n in range(first, max(last, first + 1) + 1)]
 
 
+def _round(values: Sequence[float], unit: str, log: bool, from_zero: bool) -> list[float]:
+    """Long times are written in minutes or hours, so they are rounded in those."""
+    longest = max(values) if unit in ("s", "min") and not log else 0
+    factor = 3600 if longest >= 7200 else 60 if longest >= 600 else 1
+    return [factor * tick for tick in _ticks([v / factor for v in values], log, from_zero)]
+
+
 def _scale(ticks: Sequence[float], log: bool, start: float, end: float) -> Scale:
     warp: Scale = math.log if log else float
     low, high = warp(ticks[0]), warp(ticks[-1])
@@ -87,7 +94,7 @@ def _across(axis: Axis, values: Sequence[float]) -> tuple[list[float], list[floa
     tried = sorted(set(values))
     if 1 < len(tried) <= 9 and (axis.log or tried[-1] - tried[0] <= 12):
         return [tried[0], tried[-1]], tried
-    ticks = _ticks(tried, axis.log, from_zero=False)
+    ticks = _round(tried, axis.unit, axis.log, from_zero=False)
     return ticks, ticks
 
 
@@ -101,7 +108,9 @@ def _lines(chart: Lines) -> tuple[list[Markup], float]:
     top, bottom = 26, 226
     highest = max(point.y for point in points)
     reach = [min(p.high, highest * 1.25) for p in points if p.high is not None]
-    rows = _ticks([*(point.y for point in points), *reach], chart.y.log, from_zero=True)
+    rows = _round(
+        [*(point.y for point in points), *reach], chart.y.unit, chart.y.log, from_zero=True
+    )
     left = 14 + _LETTER * max(len(FORMATS[chart.y.unit](row)) for row in rows)
     ends, columns = _across(chart.x, [point.x for point in points])
     x, y = _scale(ends, chart.x.log, left + 12, _WIDTH - 34), _scale(rows, chart.y.log, bottom, top)
@@ -139,7 +148,7 @@ def _bars(chart: Bars) -> tuple[list[Markup], float]:
         return [], 0
     largest = 2 * max(abs(bar.value) for bar in bars) or math.inf
     ends = [max(-largest, min(e, largest)) for bar in bars for e in (bar.low, bar.high) if e]
-    ticks = _ticks([*(bar.value for bar in bars), *ends], log=False, from_zero=True)
+    ticks = _round([*(bar.value for bar in bars), *ends], chart.unit, log=False, from_zero=True)
     left, bottom = 14 + _LETTER * min(max(len(bar.name) for bar in bars), 42), 6 + 22 * len(bars)
     x, show = _scale(ticks, False, left + 8, _WIDTH - 92), FORMATS[chart.unit]
     parts = [_path([(x(t), 2), (x(t), bottom)], _LINE if t else _QUIET) for t in ticks]

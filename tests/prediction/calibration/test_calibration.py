@@ -2,7 +2,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from forecasts import cluster, corpus, predicted, step_times, write
+from forecasts import cluster, predicted, step_times, write
+from rig import corpus
 
 from rungauge import RungaugeError
 from rungauge.prediction.calibration import measurements

@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -140,8 +139,7 @@ def test_the_command_shows_the_plan_and_its_ranking(files):
 
 @pytest.mark.optional
 def test_published_runs_fit_in_memory_and_the_stored_errors_hold(monkeypatch):
-    if "RUNGAUGE_CORPUS" not in os.environ:
-        pytest.skip("RUNGAUGE_CORPUS is not set")
+    monkeypatch.setenv("RUNGAUGE_CORPUS", str(rig.corpus("")))
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
     from planning_fit import TABLES, Case, grouped
     from planning_tables import rows

@@ -1,7 +1,8 @@
 import json
 
 import pytest
-from forecasts import corpus, predicted, write
+from forecasts import predicted, write
+from rig import corpus
 
 from rungauge import RungaugeError
 

@@ -170,13 +170,27 @@ def _headlines(summary: Summary, every: Sequence[Row]) -> Iterator[Headline]:
 def _title(summary: Summary) -> str:
     if summary.source == BENCH:
         return shlex.join(summary.command)
-    return f"{_TITLES[summary.source]}: {', '.join(own.node for own in summary.settings)}".strip(
-        ": "
+    systems = list(dict.fromkeys(own.node for own in summary.settings))
+    subject = systems[0] if len(systems) == 1 else f"{len(systems)} systems"
+    return f"{_TITLES[summary.source]} of {subject}"
+
+
+def _systems(summaries: Sequence[Summary]) -> Table:
+    told = [
+        (origin(summaries, summary, setting.node), own.facts)
+        for summary in summaries
+        for setting in summary.settings
+        for own in setting.environments
+    ]
+    names = list(dict.fromkeys(name for _, facts in told for name in facts))
+    listed = ((place, *map(facts.get, names)) for place, facts in told)
+    return table(
+        "Systems", "As their submitters describe them.", ", ".join(["where", *names]), listed
     )
 
 
 def _facts(summary: Summary) -> list[str]:
-    found = [wording.state(summary), units.counted(len(summary.results), "case")]
+    found = [wording.state(summary).partition(",")[0], units.counted(len(summary.results), "case")]
     if summary.source == BENCH:
         found.append(units.format_seconds(summary.elapsed_s))
         for field in ("device", "preset", "precision"):
@@ -215,7 +229,7 @@ def sheet(summaries: Sequence[Summary]) -> Sheet:
             _troubles(every),
             *([] if scores else [_machines(summaries)]),
         ],
-        details=[_machines(summaries)] if scores else [],
+        details=[_systems(summaries)] if scores else [],
         charts=[
             compared.as_chart("Overheads", overheads),
             compared.as_chart("Comparisons", others),
