@@ -47,8 +47,8 @@ def test_the_budget_ends_a_sweep_that_cannot_settle():
 
 
 def test_a_pattern_gives_total_work_over_total_time():
-    script = "for rate in 10 1,000 3,000 1,000 3,000; do echo speed $rate img/s; done"
-    found = summary(command=[shell(script), "true"], pattern=r"speed (\S+) img/s", runs=2)
+    script = "for rate in 10 1,000 3e+03 1,000 3,000; do echo speed $rate img/s; done"
+    found = summary(command=[shell(script), "true"], pattern=r"([0-9.,]+) img/s", runs=2)
     assert found.results[0].samples_per_s == approx(1500)
     assert found.results[1].status == "invalid"
 
@@ -103,8 +103,24 @@ def test_an_interrupted_sweep_leaves_nothing_and_resumes(start, number):
         rungauge.bench(command="sh job", runs=5, output="run")
 
 
+def test_samples_of_an_edited_script_are_not_mixed():
+    def interrupt(what, _):
+        if what.startswith("Round 2"):
+            raise KeyboardInterrupt
+
+    Path("job.sh").write_text("true")
+    with pytest.raises(KeyboardInterrupt):
+        rungauge.bench(command="sh job.sh", runs=3, output="run", progress=interrupt)
+    Path("job.sh").write_text("sleep 1")
+    with pytest.raises(rungauge.RungaugeError, match="has changed"):
+        rungauge.bench(resume="run")
+
+
 def test_secrets_are_not_stored():
-    run = rungauge.bench(command="true --api-key planted", env="box=HF_TOKEN=planted nice", runs=1)
+    Path("fails").write_text("echo login failed: password=planted; exit 1")
+    run = rungauge.bench(
+        command=["true --api-key planted", "sh fails"], env="box=HF_TOKEN=planted nice", runs=1
+    )
     assert not [file for file in run.path.rglob("*.json") if b"planted" in file.read_bytes()]
 
 

@@ -1,7 +1,9 @@
 import contextlib
+import time
 from pathlib import Path
 
 import pytest
+import rig
 import torch
 from pytest import approx
 from sweeps import OWN, summary
@@ -23,7 +25,7 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
-    own = [f"{OWN}:{name}" for name in (*FAULTS, "classifier")]
+    own = [f"{OWN}:{name}" for name in (*FAULTS, "classifier", "lazy")]
     with contextlib.chdir(tmp_path_factory.mktemp("swept")):
         options = {"preset": "small", "threads": 1, "runs": 1, "seconds": 0.02}
         found = summary(
@@ -55,6 +57,21 @@ def test_an_own_model_keeps_its_default_batch(swept):
     assert result.batch_used == 6
     # The product of the forward pass, and that for the weights' gradient.
     assert result.flops_per_s * result.step_s == approx(2 * 2 * 6 * 8 * 2)
+
+
+def test_lazy_layers_train(swept):
+    assert (swept[1]["lazy"].status, swept[1]["lazy"].message) == ("ok", None)
+
+
+def test_an_interrupted_soak_keeps_its_curve(start):
+    process = start([*rig.RUNGAUGE, "bench", "launch", "--soak", "12s", "-o", "run"])
+    rig.eventually(lambda: rig.live_summary("run") and rungauge.summary("run").results)
+    time.sleep(3)
+    process.terminate()
+    assert process.wait() == 130
+    [result] = rungauge.summary("run").results
+    assert result.soak
+    assert result.step_s == approx(result.soak[0].step_s, rel=5)
 
 
 def test_the_ceilings(swept):
@@ -119,7 +136,7 @@ def test_the_search_finds_the_largest_batch_that_fits():
     options = {"mode": "infer", "threads": 1, "runs": 1, "seconds": 0.01}
     found = summary(f"{OWN}:hungry", batch="16..max", memory="500MB", **options)
     [largest] = found.settings[0].largest_batches.values()
-    assert 44 <= largest <= 50
+    assert 40 <= largest <= 45
     assert [(r.batch, r.status) for r in found.results] == [(b, "ok") for b in (16, 32, largest)]
 
 

@@ -16,6 +16,10 @@ def classifier(batch_size=6):
     return *_linear(batch_size), torch.randint(2, (batch_size,))
 
 
+def lazy():
+    return nn.LazyLinear(3), torch.randn(4, 8)
+
+
 def paced(batch):
     """Twenty milliseconds a step, after a first and three more that are slow."""
     pauses = iter([0.3, 0.1, 0.1, 0.1])

@@ -43,7 +43,7 @@ def test_the_page_draws_several_runs(page):
     } <= set(titles)
     assert opened.locator("[data-chart$='by batch size'] circle").count() == 6
     assert opened.locator("img").count() == 0
-    assert HOSTILE in opened.locator("[data-table=Problems]").inner_text()
+    assert HOSTILE in opened.locator("[data-table=Remarks]").inner_text()
 
 
 def test_the_terminal_fits_its_width_and_keeps_text():

@@ -66,6 +66,8 @@ def named(word: str) -> tuple[str, ...]:
     if word.rpartition(":")[0].endswith(".py"):
         own_parameters(word)
         return (word,)
+    if word.startswith("<function "):
+        raise RungaugeError("A model is built in another process. Name it as file.py:function.")
     if word.endswith(".py"):
         raise RungaugeError(
             f"{word} names no function. Write {word}:FUNCTION for one that builds a model, "

@@ -9,7 +9,7 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent import futures
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import BinaryIO
 
@@ -28,36 +28,52 @@ _TIMEOUT_S = 86400
 _SHORTEST_TIMEOUT_S = 60
 
 
-def _rate(texts: Sequence[str]) -> float | None:
+def _printed(pattern: re.Pattern[str], line: str) -> Iterator[str]:
+    """A pattern for plain digits would take 03 from 1.5e+03, so the number is completed."""
+    for found in (found for found in pattern.finditer(line) if found[1]):
+        before = re.search(
+            r"[\d.]+[eE][+-]?$|$", line[max(found.start(1) - 40, 0) : found.start(1)]
+        )
+        after = re.match(r"[eE][+-]?\d+|", line[found.end(1) :])
+        assert before
+        assert after
+        yield before[0] + found[1] + after[0]
+
+
+def _seconds_each(text: str) -> float | None:
+    with suppress(ValueError):
+        if 0 <= (rate := float(re.sub(r"[,_](?=\d{3}(\D|$))", "", text))) < math.inf:
+            return 1 / rate if rate else math.inf
+    return None
+
+
+def _rate(texts: Sequence[str]) -> Sample:
     """Each line stands for equal work, so total work over total time is their harmonic mean."""
-    numbers = (re.sub(r"[,_](?=\d{3}(\D|$))", "", text) for text in texts)
-    try:
-        times = [1 / rate for rate in map(float, numbers) if 0 < rate < math.inf]
-    except ValueError:
-        return None
-    return 1 / statistics.fmean(times[warm_up(times) :]) if times else None
+    # A meter may show zero before it has anything to show.
+    times = [(text, own) for text in texts if (own := _seconds_each(text)) != math.inf]
+    known = [own for _, own in times if own]
+    if known and len(known) == len(times):
+        return Sample(rate=1 / statistics.fmean(known[warm_up(known) :]))
+    wrong = next((text for text, own in times if not own), None)
+    said = f"{wrong!r}, which is no rate" if wrong else "no rate that matches"
+    return Sample(outcome="invalid", message=f"It printed {said}. Check --pattern.")
 
 
 def _sample(ended: Exit, output: BinaryIO, pattern: re.Pattern[str] | None) -> Sample:
     output.seek(0)
-    tail, logged, rates = deque[str](maxlen=200), [], []
+    tail, logged, rates = deque[str](maxlen=200), [], list[str]()
     for line in io.TextIOWrapper(output, errors="replace"):
         tail.append(line)
         logged += [line] * (":::MLL" in line)
-        rates += pattern.findall(line) if pattern else []
+        rates += _printed(pattern, line) if pattern else []
     if ended.code:
         said = talks.last_words(tail)
         lacks = ended.code == -9 or re.search(
             "out of memory|MemoryError|allocate memory", said, re.I
         )
         return Sample(outcome="out-of-memory" if lacks else "crashed", message=f"It {ended}{said}")
-    sample = runs[0].sample if not pattern and (runs := mllog.runs(logged)) else Sample()
-    if pattern and not (rate := _rate(rates)):
-        said = (
-            f"printed {rates[-1]!r}, which is no rate" if rates else "printed no line that matches"
-        )
-        return Sample(outcome="invalid", message=f"It {said}. Check --pattern.")
-    sample.rate = rate if pattern else sample.rate
+    runs = (run.sample for run in mllog.runs(logged))
+    sample = _rate(rates) if pattern else next(runs, Sample())
     sample.elapsed_s, sample.peak_memory_bytes = ended.wall_s, ended.peak_bytes
     return sample
 

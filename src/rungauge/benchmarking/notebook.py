@@ -58,12 +58,23 @@ def manifest(given: Mapping[str, Any], job: str | None = None) -> Manifest:
     safe = _without_secrets(given)
     made = documents.manifest(BENCH, command_line(safe), job=job and _digest(job))
     made.options = {name: 1 if value is True else value for name, value in safe.items()}
-    made.options["folder"] = _digest(os.getcwd())
+    made.options |= {"folder": _digest(os.getcwd()), "scripts": _scripts(given)}
     return made
 
 
 def _digest(text: str) -> str:
     return hashlib.blake2b(os.fsencode(text), digest_size=6).hexdigest()
+
+
+def _scripts(given: Mapping[str, Any]) -> str:
+    """A digest of those that the plan names, whose samples must not be mixed across an edit."""
+    words = [word for line in given.get("command", ()) for word in shlex.split(line)]
+    words += [workload.rpartition(":")[0] for workload in given.get("workloads", ())]
+    digest = hashlib.blake2b(digest_size=6)
+    for word in (word for word in words if word.endswith((".py", ".sh"))):
+        with suppress(OSError):
+            digest.update(Path(word).read_bytes())
+    return digest.hexdigest()
 
 
 def _essence(made: Manifest) -> dict[str, object]:
@@ -78,6 +89,8 @@ def stored_options(run: Path) -> dict[str, Any]:
         raise RungaugeError(f"{run} is complete. See it with: rungauge summary {run}")
     if found.options.pop("folder") != _digest(os.getcwd()):
         raise RungaugeError(f"{run} was begun from another folder. Resume it from there.")
+    if found.options.pop("scripts") != _scripts(found.options):
+        raise RungaugeError(f"A script of {run} has changed since it began. Start a new sweep.")
     if any(secrets.HIDDEN in word for word in found.command):
         raise RungaugeError(
             f"The plan of {run} held a secret, which was not stored. "

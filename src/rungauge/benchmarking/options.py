@@ -136,6 +136,12 @@ def _host(word: str) -> str:
     return word
 
 
+def _memory(word: str) -> int:
+    if (size := units.size(word)) < 10**6:
+        raise RungaugeError(f"{word!r} is under a megabyte. Give a unit, as in 8GB.")
+    return size
+
+
 def _price(word: str) -> float:
     if not re.fullmatch(r"[$€£]?([0-9]+\.?[0-9]*|\.[0-9]+)(/h(our|r)?)?", word):
         raise RungaugeError(f"{word!r} is not a price for an hour; write it like 3.20.")
@@ -260,7 +266,7 @@ def checked(given: Mapping[str, Any]) -> Plan:
         seconds=_one(given, "seconds", duration) or 1.0,
         soak_s=_one(given, "soak", duration),
         timeout_s=_one(given, "timeout", duration),
-        memory_bytes=_one(given, "memory", _positive(units.size)),
+        memory_bytes=_one(given, "memory", _memory),
         price=_one(given, "price", _price),
         pattern=_pattern(given["pattern"]) if given.get("pattern") else None,
         cold=bool(given.get("cold")),

@@ -1,6 +1,7 @@
 """Measures cases in shuffled rounds, until each is known well enough or time is up."""
 
 import itertools
+import os
 import random
 import time
 from collections import defaultdict
@@ -14,7 +15,8 @@ from rungauge.analysis.benchmarks import names, pairs, results
 from rungauge.benchmarking.commands import Commands
 from rungauge.benchmarking.notebook import Notebook
 from rungauge.benchmarking.options import MOST_BATCH, Plan
-from rungauge.benchmarking.workers import Workers
+from rungauge.benchmarking.workers import Trial, Workers
+from rungauge.launch import secrets
 from rungauge.progress import Progress
 from rungauge.run.benchmark import Case, Window
 
@@ -28,9 +30,16 @@ def largest_batch(workers: Workers, case: Case, progress: Progress) -> int:
     fits, fails, batch = 0, MOST_BATCH + 1, 2  # Batch normalisation needs two.
     while fails - fits > max(1, fits * _SEARCH_WITHIN):
         progress(f"Trying batch {batch} of {case.workload}", 0)
-        [(samples, _)] = workers.take([structs.replace(case, batch=batch)], 0, None, only_fit=True)
+        [(samples, _)] = workers.take([structs.replace(case, batch=batch)], 0, None, Trial.BRIEF)
         fits, fails = (batch, fails) if samples[0].outcome == "ok" else (fits, batch)
         batch = min(4 * fits, MOST_BATCH) if fails > MOST_BATCH else (fits + fails) // 2
+    # Memory fragments over more steps than a trial takes, so a whole sample has the last word.
+    while fits:
+        progress(f"Confirming batch {fits} of {case.workload}", 0)
+        [(samples, _)] = workers.take([structs.replace(case, batch=fits)], 0, None, Trial.STEADY)
+        if samples[0].outcome != "out-of-memory":
+            break
+        fits = int(fits * (1 - _SEARCH_WITHIN))
     return fits
 
 
@@ -122,6 +131,8 @@ class Sweep:
                 self._taken_s[index], start = now - start, now
                 for sample in samples:
                     sample.case, sample.round = index, round_
+                    if sample.message:
+                        [sample.message] = secrets.redact([sample.message], os.environ)
                     if self._plan.soak_s and self._plan.commands and sample.elapsed_s:
                         step_s = 1 / sample.rate if sample.rate else sample.elapsed_s
                         sample.windows = [Window(self._notebook.elapsed_s, step_s)]

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from enum import Enum
 from functools import partial
 
 import msgspec
@@ -16,8 +17,16 @@ from rungauge.run.benchmark import Case, Sample
 
 _TIMEOUT_S = 900
 _SHORTEST_TIMEOUT_S = 60
+_MARGIN = 0.9  # Of the memory, in a trial: no two processes need quite the same.
 
 Taken = tuple[list[Sample], list[str]]  # One for each tenant, and the lines of an MLPerf log.
+
+
+class Trial(Enum):
+    """Of whether a batch fits."""
+
+    BRIEF = "two steps"
+    STEADY = "a whole sample"
 
 
 def _imports(plan: Plan) -> list[str]:
@@ -90,7 +99,7 @@ class Workers:
         return [partial(self._nursery.start, words) for words in commands]
 
     def take(
-        self, cases: Sequence[Case], round_: int, usual_s: float | None, only_fit: bool = False
+        self, cases: Sequence[Case], round_: int, usual_s: float | None, trial: Trial | None = None
     ) -> Iterator[Taken]:
         """In order, up to the first that fails. `usual_s` is how long these took before."""
         plan, first = self._plan, cases[0]
@@ -100,8 +109,9 @@ class Workers:
             "kind": "measure",
             "cases": [msgspec.structs.asdict(case) for case in cases],
             "seed": round_,
-            "seconds": 0 if only_fit else plan.seconds,
-            "soak_s": plan.soak_s,
+            "seconds": 0 if trial is Trial.BRIEF else plan.seconds,
+            "soak_s": None if trial else plan.soak_s,
+            "memory_share": _MARGIN if trial else 1,
             "threads": self._threads(first),
             "memory_bytes": plan.memory_bytes,
             "sharers": first.tenants * (first.devices or 1) // first.nodes,
@@ -109,13 +119,21 @@ class Workers:
             "timeout_s": len(cases) * timeout_s + 5,
         }
         with Talk(self._nursery, self._starts(first, request)) as talk:
+            so_far: dict[int, Sample] = {}
             try:
-                yield from _listen(talk, cases, timeout_s)
+                yield from _listen(talk, cases, timeout_s, so_far)
             except Silence as error:
                 yield [Sample(outcome=error.outcome, message=str(error))], []
+            except KeyboardInterrupt:
+                if len(so_far) == first.tenants:
+                    yield list(so_far.values()), []
+                raise
 
 
-def _listen(talk: Talk, cases: Sequence[Case], timeout_s: float) -> Iterator[Taken]:
+def _listen(
+    talk: Talk, cases: Sequence[Case], timeout_s: float, so_far: dict[int, Sample]
+) -> Iterator[Taken]:
+    """`so_far` gets what each tenant has to show of a soak that is under way."""
     messages, tenants = talk.messages(timeout_s, quiet=cases[0].nodes - 1), cases[0].tenants
     for done, _ in enumerate(cases, 1):
         ready, samples, log = 0, list[Sample](), list[str]()
@@ -127,10 +145,14 @@ def _listen(talk: Talk, cases: Sequence[Case], timeout_s: float) -> Iterator[Tak
                 continue
             sample, log = _sample(message)
             sample.tenant = place if tenants > 1 else 0
+            if message["kind"] == "so far":
+                so_far[sample.tenant] = sample
+                continue
             if sample.outcome != "ok":
                 yield [sample], log
                 return
             samples.append(sample)
+        so_far.clear()
         talk.tell_all()
         if done == len(cases):
             talk.wait(10)

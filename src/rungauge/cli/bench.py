@@ -54,7 +54,9 @@ def _listed(name: str, metavar: str, text: str, *others: str) -> Callable[[F], F
 @click.option("--runs", metavar="N", help="Take exactly this many samples of each case.")
 @click.option("--seconds", metavar="TIME", help="Of steady steps in each sample. Default: 1s.")
 @click.option("--timeout", metavar="TIME", help="When a sample counts as hung.")
-@click.option("--memory", metavar="SIZE", help="The most that a process may take on its device.")
+@click.option(
+    "--memory", metavar="SIZE", help="The most that a case may add to what PyTorch itself takes."
+)
 @click.option("--price", metavar="N", help="Of an hour of the machine, for the cost of the work.")
 @click.option("--cold", is_flag=True, help="Start each process afresh, and never by a fork.")
 @click.option("--slurm", is_flag=True, help="Submit the sweep with sbatch.")

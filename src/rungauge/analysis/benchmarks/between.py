@@ -23,6 +23,8 @@ _APART = (
     f"These runs did not take turns, so each interval allows {ratios.BETWEEN_RUNS:.0%} for the "
     "machines' drift. For a finer answer on one machine, use bench --env or --command."
 )
+_UNREPEATED = 0.25
+_ONCE = f"What ran only once shows no spread, so about ±{_UNREPEATED:.0%} is assumed."
 _SETS = "Times to quality are scores by MLPerf's rule; intervals are from the spread of the runs."
 
 
@@ -114,13 +116,15 @@ def _comparisons(
         (a, seen_a), (b, seen_b) = before[measure], after[measure]
         is_time = measure != "samples to quality"
         width = ratios.half_width(seen_a, seen_b)
-        if width is not None and drifts and is_time:
+        if width is None:
+            width = _UNREPEATED
+        elif drifts and is_time:
             width = math.hypot(width, ratios.BETWEEN_RUNS)
         low, high = ratios.interval(b / a, width)
         yield Comparison(
             *(measure, a if is_time else None, b if is_time else None, b / a, low, high),
             verdict=ratios.verdict(low, high),
-            note=_APART if drifts else _SETS,
+            note=_ONCE if width == _UNREPEATED else _APART if drifts else _SETS,
             name=name,
         )
 

@@ -221,6 +221,8 @@ def _result(own: Measured, hourly_price: float | None) -> Result:
             "soak": [window for s in samples if not s.tenant for window in s.windows],
         }
     messages = [sample.message for sample in (*samples, *failed) if sample.message]
+    if case.mode == "command" and not failed and len(own.valid) < len(own.samples):
+        messages.append("Its first run was much slower than the rest, and is left out as warm-up.")
     return Result(
         **structs.asdict(case),
         node=own.node,

@@ -54,18 +54,18 @@ def select(name: str, local_rank: int, precision: str | None) -> torch.device:
     return device
 
 
-def limit_memory(device: torch.device, most_bytes: int | None, sharers: int) -> None:
+def limit_memory(device: torch.device, most_bytes: int | None, sharers: int, share: float) -> None:
     """A case that is too large must fail by itself, before the kernel kills something for it."""
     if device.type == "cpu" and sys.platform == "linux":
         allowed = min(most_bytes or sys.maxsize, int(host.free_memory() * _SAFE_SHARE / sharers))
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        wanted = host.data_bytes() + allowed
+        wanted = host.data_bytes() + int(share * allowed)
         resource.setrlimit(resource.RLIMIT_DATA, (wanted if hard < 0 else min(wanted, hard), hard))
     elif most_bytes and device.type != "cpu":
         module: Any = torch.get_device_module(device)
         is_apple = device.type == "mps"
         whole = module.recommended_max_memory() if is_apple else module.mem_get_info()[1]
-        module.set_per_process_memory_fraction(min(1.0, most_bytes / whole))
+        module.set_per_process_memory_fraction(min(1.0, share * most_bytes / whole))
 
 
 def peak_memory(device: torch.device) -> int:

@@ -4,6 +4,7 @@ import os
 import re
 import select
 import sys
+import textwrap
 import time
 import traceback
 from collections.abc import Callable
@@ -53,7 +54,9 @@ class Measurement:
         self.case, self.request, self.ranks = case, request, case["devices"]
         local_rank = int(os.environ["LOCAL_RANK"]) if self.ranks > 1 else 0
         self.device = devices.select(case["device"], local_rank, case["precision"])
-        devices.limit_memory(self.device, request["memory_bytes"], request["sharers"])
+        devices.limit_memory(
+            self.device, request["memory_bytes"], request["sharers"], request["memory_share"]
+        )
         if self.ranks > 1 and not dist.is_initialized():
             if case["nodes"] == 1:
                 os.environ.setdefault(
@@ -78,15 +81,28 @@ class Measurement:
         """A meter is of a whole device or socket, so it says nothing of one tenant."""
         return self.gauge.joules() if self.gauge and self.case["tenants"] == 1 else None
 
-    def _soak(self, run: timing.Run, seconds: float) -> tuple[list[float], list[Fields]]:
+    def _soak(
+        self, run: timing.Run, seconds: float, work: Work
+    ) -> tuple[list[float], list[Fields]]:
         times, windows, start = [], [], time.monotonic()
         while self._agree(int(time.monotonic() - start < seconds)):
             own, _ = timing.steps_for(run, min(seconds / _SOAK_WINDOWS, 30), self._agree, warm=True)
             times += own
-            window = {"time_s": time.monotonic() - start, "step_s": sum(own) / len(own)}
+            window = {
+                "time_s": time.monotonic() - start,
+                "step_s": sum(own) / len(own) / work.repeats,
+            }
             windows.append(window | (self.gauge.state() if self.gauge else {}))
             self._joules()
+            if self.ranks == 1 or not dist.get_rank():
+                told = self._amounts(work) | {"message": "The soak was cut short."}
+                steps = len(times) * work.repeats
+                wire.say("so far", steps=steps, elapsed_s=sum(times), windows=windows, **told)
         return times, windows
+
+    def _amounts(self, work: Work) -> Fields:
+        samples = work.samples and work.samples * self.ranks
+        return {"flops": work.flops, "bytes": work.bytes, "batch": work.samples, "samples": samples}
 
     def _energy(self, before: float | None, share: float) -> float | None:
         """Of all ranks, for the `share` of the steps since `before` that count."""
@@ -108,7 +124,7 @@ class Measurement:
             self._wait_for_tenants()
         ticks, joules, cut = virtualization.cpu_ticks(), self._joules(), 0
         if request["soak_s"]:
-            times, windows = self._soak(run, request["soak_s"])
+            times, windows = self._soak(run, request["soak_s"], work)
         else:
             times, cut = timing.steps_for(run, seconds, self._agree, warm)
         return {
@@ -153,8 +169,7 @@ class Measurement:
             self._wait_for_tenants()
             work.step()  # The optimizer's state exists only from the second step on.
             devices.synchronize(device)
-        found |= {"flops": work.flops, "bytes": work.bytes, "batch": work.samples}
-        found["samples"] = work.samples and work.samples * self.ranks
+        found |= self._amounts(work)
         found["backend"] = str(dist.get_backend()) if self.ranks > 1 else None
         if work.samples:
             found["peak_memory_bytes"] = devices.peak_memory(device)
@@ -164,7 +179,7 @@ class Measurement:
 
 
 def _failure(error: BaseException, workload: str) -> Fields:
-    text = (str(error).strip() or "no message").splitlines()[0][:300]
+    text = textwrap.shorten((str(error).strip() or "no message").splitlines()[0], 400)
     if isinstance(error, Invalid):
         return {"outcome": "invalid", "message": text}
     if isinstance(error, (MemoryError, torch.OutOfMemoryError)) or _OUT_OF_MEMORY.search(text):

@@ -116,6 +116,9 @@ def work(task: Task, case: Fields, device: torch.device, batch: int | None, buil
     wide = dtype if dtype == torch.float64 else None
     plain = task.model.to(device, wide).train(trains)
     inputs, target = _moved((task.inputs, task.target), device, wide)
+    if any(map(nn.parameter.is_lazy, plain.parameters())):
+        with torch.no_grad():
+            _caller(plain, inputs)()
     model: Any = plain
     if trains and case["devices"] > 1:
         model = nn.parallel.DistributedDataParallel(plain, gradient_as_bucket_view=True)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from statistics import median
 
 from rungauge import units
 from rungauge.analysis.benchmarks import between, findings
@@ -14,7 +15,7 @@ from rungauge.reporting.sheet import Headline, Sheet, Table, table
 from rungauge.run.benchmark import BENCH, MLPERF
 
 _TITLES = {MLPERF: "MLPerf logs", "nvidia-smi": "nvidia-smi capture"}
-_SCORED = "Without the fastest and the slowest run. Time is samples over speed."
+_SCORED = "Of three runs or more, without the fastest and the slowest. Time is samples over speed."
 _NOT_TEXT = ("message", "tenant_slowdowns", "soak", "compiled")
 
 
@@ -40,11 +41,11 @@ def _figures(every: Sequence[Row], scores: bool) -> Iterator[Table]:
     models |= {"first step s": "first_step_s", "runs #": "runs"}
     note = "The step is the median; ± is the 95% interval; energy is of a sample."
     yield _listing("Workloads", note, models, of("train", "infer", "method"))
-    timed = {"time s": "step_s", **spread, "samples/s #": "samples_per_s"}
+    timed = {"time s": "step_s", "samples/s #": "samples_per_s", **spread}
     timed |= {"cost/million #": "cost_per_million_samples"}
     timed |= {"memory B": "peak_memory_bytes", "runs #": "runs"}
     yield _listing("Commands", "", timed, of("command"))
-    reached = {"score min" if scores else "time s": "time_to_quality_s"}
+    reached = {"time min" if scores else "time s": "time_to_quality_s"}
     reached["samples/s #"] = "samples_per_s"
     reached |= {"samples #": "samples_to_quality", "devices #": "devices", "batch #": "batch_used"}
     reached |= {"cost #": "cost_to_quality", "runs #": "runs"}
@@ -90,13 +91,25 @@ def _tenants(every: Sequence[Row]) -> Table:
     )
 
 
+def _soaks(every: Sequence[Row]) -> Table:
+    listed = []
+    for row in every:
+        if quarter := len(soak := row.result.soak) // 4:
+            early, late = (
+                median(w.step_s for w in own) for own in (soak[:quarter], soak[-quarter:])
+            )
+            listed.append((row.origin, row.case(), soak[-1].time_s, early, late, early / late - 1))
+    columns = "where, case, length s, at first s, at last s, speed ±%"
+    return table("Soak", "The step in the first and in the last quarter.", columns, listed)
+
+
 def _troubles(every: Sequence[Row]) -> Table:
     def state(result: Result) -> str:
         failed = f"{result.failed_runs} of {result.runs} failed" if result.failed_runs else ""
         return failed if result.status == "ok" else result.status
 
     listed = ((row.origin, row.case(), state(row.result), row.result.message) for row in every)
-    return table("Problems", "", "where, case, state, why", (r for r in listed if r[2] or r[3]))
+    return table("Remarks", "", "where, case, state, why", (r for r in listed if r[2] or r[3]))
 
 
 def _everything(every: Sequence[Row]) -> Table:
@@ -225,6 +238,7 @@ def sheet(summaries: Sequence[Summary]) -> Sheet:
             compared.as_table("Overheads", overheads),
             compared.as_table("Comparisons", others),
             _tenants(every),
+            _soaks(every),
             *_figures(every, scores),
             _troubles(every),
             *([] if scores else [_machines(summaries)]),
