@@ -28,6 +28,8 @@ def of_cluster(cluster: Cluster, setting: Setting) -> list[str]:
             f"A node of {cluster.name} sends and receives {format_bandwidth(network.bandwidth)} of "
             f"payload through {counted(cluster.nics, 'NIC')}, with {_latency(network.latency)}."
         )
+    if network.oversubscription > 1 and network.topology in ("switch", "torus", "grid"):
+        notes.append(f"A {network.topology} has no racks, so it is not oversubscribed.")
     if (delay := reconfiguration_s(cluster)) is not None:
         when = "as each step begins" if network.reconfigure == "step" else "once, before the job"
         notes.append(

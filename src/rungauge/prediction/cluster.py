@@ -1,5 +1,6 @@
 """A cluster, as its file describes it. Rates are bytes a second each way."""
 
+import itertools
 import math
 from typing import Annotated
 
@@ -119,7 +120,8 @@ class Cluster(Table, frozen=True):
         if self.network.rack_nodes:
             return self.network.rack_nodes
         if self.network.topology == "dragonfly":
-            return max(1, round(math.pow(self.nodes / 4, 0.25)))
+            # The smallest balanced one that holds them. Its global links are whole cables.
+            return next(p for p in itertools.count(1) if 2 * p * p * (2 * p * p + 1) >= self.nodes)
         return min(32, 1 << (self.nodes.bit_length() - 1) // 2)
 
     @property

@@ -71,8 +71,14 @@ def read(name: str | os.PathLike[str], bandwidth: float | None = None) -> Loaded
         return Loaded(replace(PRESETS[preset], name=preset), [], True)
     cluster, notes = Cluster(name=path.stem), list[str]()
     other: Path | None = path
+    if path.suffix.lower() == ".json":
+        raise RungaugeError(
+            f"{path} is not a cluster file. Of ASTRA-sim's, name the network's .yml."
+        )
     if path.suffix.lower() not in (".conf", ".yml", ".yaml"):
         table = {"name": path.stem} | documents.read_toml(path)
+        if table.keys() & {"model", "step"}:
+            raise RungaugeError(f"{path} describes a job. Name it as SOURCE, not with --cluster.")
         cluster = documents.convert(table, Cluster, path)
         if "tuning" in table:
             raise RungaugeError(f"{path}: tuning is not a key. Use --calibrate.")

@@ -67,7 +67,10 @@ def training(job: Job, others: Sequence[Job], cluster: Cluster, setting: Setting
             break
     reached = outcome.finish_s[np.array(own.ends)].max(axis=1)
     step_s = float(reached[-1] - reached[settling]) / len(timed)
-    lone_s = np.mean([step.compute_s for steps in job.program.steps for step in steps]) / job.speed
+    recorded = {cohort.recorded for cohort in own.cohorts}
+    lone_s = (
+        np.mean([steps[n].compute_s for steps in job.program.steps for n in recorded]) / job.speed
+    )
     prediction = results.describe(
         *(outcome, cluster, job.exchange.architecture, step_s, float(lone_s)),
         steps=outcome.end_s / step_s if others else timed.stop,

@@ -30,7 +30,12 @@ Answer = tuple[Prediction, list[Span], list[str]]
 Source = Program | flows.FlowList | list[chakra.Trace] | Path  # A path is a model to be planned.
 
 _SERVERS = ("parameter-server", "sharded-server")
-_ONLY_WITH = {"bucket_size": ("ddp",), "servers": _SERVERS, "staleness": _SERVERS}
+_ONLY_WITH = {
+    "bucket_size": ("ddp",),
+    "algorithm": ("ddp",),
+    "servers": _SERVERS,
+    "staleness": _SERVERS,
+}
 
 
 class Predictor(NamedTuple):

@@ -193,3 +193,12 @@ def test_on_a_gpu(algorithm):
     layer = Conv3d(4, 6, 7, padding=3, groups=2, algorithm=algorithm, device="cuda")
     x = torch.randn(2, 4, 19, 20, 21, device="cuda", requires_grad=True)
     check(layer, x, tolerance=1e-4 if algorithm == "fft" else 1e-2)  # cuDNN may use TF32.
+
+
+def test_a_vectorised_jacobian():
+    plain, x = nn.Conv2d(1, 2, 3), torch.randn(1, 1, 5, 5)
+    ours = accelerate(copy.deepcopy(plain), algorithm="fft")
+    found, expected = (
+        torch.autograd.functional.jacobian(f, x, vectorize=True) for f in (ours, plain)
+    )
+    torch.testing.assert_close(found, expected)

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -81,3 +83,21 @@ def test_refusals():
         emulate(nn.LazyLinear(3), None, "bf16")
     with pytest.raises(RungaugeError, match="'bf15'"):
         sweep(None, None, ["bf15"])
+
+
+def test_second_derivatives_layouts_and_copies_survive():
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.Tanh()), torch.randn(5, 3, requires_grad=True)
+
+    def penalty_gradient():
+        [slope] = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), model[0].weight)[0]
+
+    expected = penalty_gradient()
+    with emulate(model, None, "fp16"):
+        torch.testing.assert_close(penalty_gradient(), expected, rtol=0.02, atol=0.02)
+        best = copy.deepcopy(model)
+    assert torch.equal(best(x), model(x))
+    convolution = nn.Conv2d(2, 4, 1).to(memory_format=torch.channels_last)
+    with emulate(convolution, None, "bf16"):
+        image = torch.randn(1, 2, 3, 3).contiguous(memory_format=torch.channels_last)
+        assert convolution(image).permute(0, 2, 3, 1).view(-1, 4).shape == (9, 4)

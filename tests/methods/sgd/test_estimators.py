@@ -129,6 +129,36 @@ def test_l1_gives_zeros(ratio):
     assert (model.coef_ == 0).sum() == approx((best.coef_ == 0).sum(), rel=0.25)
 
 
+def test_l1_on_fewer_rows_than_features():
+    random = np.random.default_rng(0)
+    X = sparse.csr_array((random.random((400, 3000)) < 8 / np.arange(10, 3010)) / 7.0)
+    y = np.where(X[:, :30] @ random.standard_normal(30) > 0, 1, -1)
+    best = LogisticRegression(C=1 / (ALPHA * len(y)), l1_ratio=1, solver="saga", max_iter=999)
+    model = HogBatchClassifier("log_loss", penalty="l1", alpha=ALPHA, random_state=0)
+    ours, theirs = (objective(own.fit(X, y), X, y, "log_loss", 1) for own in (model, best))
+    assert ours < 1.01 * theirs
+
+
+def test_a_year_among_sparse_columns():
+    random = np.random.default_rng(0)
+    years = random.integers(2000, 2021, 3000)
+    X = sparse.csr_array(np.column_stack((np.eye(50)[random.integers(50, size=3000)], years)))
+    before, y = X.copy(), (years - 2010) / 6 + 0.1 * random.standard_normal(3000)
+    assert HogBatchRegressor(random_state=0).fit(X, y).score(X, y) > 0.985
+    assert (before != X).nnz == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_outliers_do_not_flatten_the_other_rows(kind):
+    X = np.random.default_rng(0).standard_normal((1000, 8))
+    y, X[0] = X.sum(axis=1) > 0, 99999
+    for skewed in (X, np.exp(3 * X.clip(max=5))):
+        y = y if skewed is X else skewed[:, 0] > 1
+        model = HogBatchClassifier("log_loss", random_state=0, max_iter=100).fit(kind(skewed), y)
+        assert model.score(skewed, y) > 0.95
+
+
 def test_sample_and_class_weights():
     check_class_weight_balanced_linear_classifier("HogBatchClassifier", HogBatchClassifier())
     X, y, _ = problem()

@@ -223,6 +223,11 @@ def program(study: Study, most_steps: int | None = None) -> Program:
         measured_s=_measured_s(study, ranks, common),
         notes=_notes(ranks, chosen, len(common), world),
     )
+    if result.measured_s and abs(result.measured_s / (study.step_s or 1) - 1) > 0.01:
+        result.notes.append(
+            "The run's own step is counted from its last rank's start. Its summary gives a longer "
+            "one, which includes the others' wait for that rank to begin tracing."
+        )
     made = [call for steps in result.steps for step in steps for call in step.calls]
     if not any(call.gradients or world > 1 for call in made):
         _add_gradients(study, ranks[0], result)
@@ -243,6 +248,11 @@ def _notes(ranks: list[_Rank], chosen: list[int], steps: int, world: int) -> lis
         f"{counted(world, 'rank')}, less their waits for communication. Further ranks repeat "
         "these, so the extra jitter of a larger job is left out."
     ]
+    if 1 < len(ranks) < world:
+        notes.append(
+            "Waits for the ranks that were not traced count as transfers or as compute, so this "
+            "prediction may be a quarter too slow. Import every rank's trace."
+        )
     if unknown := sorted(set().union(*(rank.unknown for rank in ranks))):
         notes.append(f"{unknown[0]:.60} names no peer or no collective, so it is not simulated.")
     unsized = {name for r in ranks for name in r.calls["name"][r.calls["bytes"] == NULL].tolist()}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._C import _functorch
 
 from rungauge.methods.convolution import tasks, tiling
 from rungauge.methods.convolution.shape import Plan, Shape
@@ -62,7 +63,11 @@ class _Spectral(torch.autograd.Function):
         (x, weight, *spectra), wanted, shape = ctx.saved_tensors, ctx.needs_input_grad, ctx.shape
         of_x = of_weight = None
         with torch.autocast(x.device.type, enabled=False):
-            if torch.is_grad_enabled():  # For a second derivative, which PyTorch's own supports.
+            # Second derivatives and batched errors, as in a Jacobian, need PyTorch's own operator.
+            batched = _functorch.is_legacy_batchedtensor(error) or _functorch.is_batchedtensor(
+                error
+            )
+            if torch.is_grad_enabled() or batched:
                 untransposed = False, [0] * len(shape.axes), shape.groups
                 of_x, of_weight, _ = torch.ops.aten.convolution_backward(
                     error, x, weight, None, *_steps(shape), *untransposed, [*wanted[:2], False]

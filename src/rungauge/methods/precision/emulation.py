@@ -28,7 +28,9 @@ class _Rounded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, error: Tensor) -> Any:
-        return ctx.of_error(error), None, None
+        # Through the same function, so that a second derivative passes.
+        rounded: Any = _Rounded
+        return rounded.apply(error, ctx.of_error, ctx.of_error), None, None
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Emulation:
         for parameter in model.parameters():
             if parameter.is_floating_point():
                 self._weights(parameter, parameter)
-        self._handles = []
+        self._handles, self._active = [], True
         for module in model.modules():
             weighted = next(module.parameters(recurse=False), None) is not None
             if weighted:
@@ -66,7 +68,12 @@ class Emulation:
             self._handles.append(optimizer.register_step_pre_hook(partial(self._remember, own)))
             self._handles.append(optimizer.register_step_post_hook(self._round_updates))
 
+    def __deepcopy__(self, _: object) -> Self:
+        """A copy of the model copies its hooks, which must end when these do."""
+        return self
+
     def remove(self) -> None:
+        self._active = False
         for handle in self._handles:
             handle.remove()
 
@@ -77,7 +84,7 @@ class Emulation:
         self.remove()
 
     def _round(self, value: Tensor) -> Any:
-        if not value.is_floating_point() or value.is_nested:
+        if not (self._active and value.is_floating_point()) or value.is_nested:
             return value
         rounded: Any = _Rounded
         return rounded.apply(value, self._activations, self._errors)

@@ -50,7 +50,8 @@ def quantize(
     compiled = source.is_cpu and wide == torch.float32
     (_by_kernel if compiled else by_operators)(source.view(-1), target.view(-1), grid, key)
     if out is None:
-        return target.to(x.dtype)
+        # In x's memory layout, on which a caller's views may depend.
+        return target.to(x.dtype) if x.is_contiguous() else torch.empty_like(x).copy_(target)
     if direct:
         torch.autograd.graph.increment_version(out)
     else:

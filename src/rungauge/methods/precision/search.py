@@ -48,6 +48,9 @@ def sweep(
 
     `train` returns a score, where more is better. A format may fall short by `tolerance`.
     """
+    formats = (
+        formats if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
+    )
     candidates = sorted(dict.fromkeys(map(resolve, formats)), key=lambda format: format.bits)
     if not candidates:
         raise ArgumentError("formats is empty. Name at least one, such as ['bf16'].")
@@ -58,11 +61,15 @@ def sweep(
     def score(format: Format | None) -> float:
         with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
             torch.manual_seed(seed)
-            model, optimizer = build()
+            if not (isinstance(built := build(), tuple) and len(built) == 2):
+                raise ArgumentError("build() must return a new model and its optimizer.")
+            model, optimizer = built
             with (
                 emulate(model, optimizer, format, rounding, seed=seed) if format else nullcontext()
             ):
-                return float(train(model, optimizer))
+                if (found := train(model, optimizer)) is None:
+                    raise ArgumentError("train() returned None. Return a score, such as accuracy.")
+                return float(found)
 
     baseline = score(None)
     scores = {format: score(format) for format in candidates}

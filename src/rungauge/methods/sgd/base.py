@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from rungauge.methods.arguments import ArgumentError, number, one_of, whole
 from rungauge.methods.compiler import Array
-from rungauge.methods.sgd import losses, survey
+from rungauge.methods.sgd import conditioning, losses, survey
 from rungauge.methods.sgd.crew import Crew
 from rungauge.methods.sgd.descent import (
     LEARNING_RATES,
@@ -89,7 +89,7 @@ class Linear(SparseCoefMixin, BaseEstimator):  # type: ignore[misc]
         whole("max_iter", self.max_iter, 1)
         if self.tol is not None:
             number("tol", self.tol)
-        if (ratio := number("l1_ratio", self.l1_ratio)) > 1:
+        if (ratio := number("l1_ratio", self.l1_ratio or 0)) > 1:
             raise ArgumentError(f"l1_ratio is {ratio}. Use a number from 0 to 1.")
         for name in ("fit_intercept", "shuffle", "average", "warm_start"):
             if not isinstance(value := getattr(self, name), bool | np.bool_):
@@ -149,8 +149,15 @@ class Linear(SparseCoefMixin, BaseEstimator):  # type: ignore[misc]
             if len(y) != X.shape[0]:
                 raise ArgumentError(f"X has {X.shape[0]} rows and y has {len(y)}. Make them equal.")
             targets = self._targets(y, _importance(sample_weight, len(y)), resume, classes)
-            scales = self._scales + surveyed() if resume and partial else surveyed()
-            centre = scales.centre(settings.fit_intercept).astype(X.dtype)
+            scales, offsets = surveyed(), None
+            centres = sparse.issparse(X) and settings.fit_intercept
+            if centres and (shifted := conditioning.without_offsets(X, scales)):
+                X, offsets = shifted
+                scales = survey.start(X, crew)()
+            conditioning.ignore_outliers(X, scales)
+            scales = self._scales + scales if resume and partial else scales
+            centre = scales.centre(settings.fit_intercept) if offsets is None else offsets
+            centre = centre.astype(X.dtype)
             rows = survey.as_rows(X, centre)
             problem = Problem(settings, rows, targets.importance, scales, centre, targets.unit)
             models = self._start(targets, resume, partial)

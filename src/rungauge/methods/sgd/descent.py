@@ -179,7 +179,8 @@ class Descent:
         """
         objectives: dict[int, float] = {}
         given, gained = self._settings, math.inf
-        grows = given.average and given.eta0 is None and given.loss != losses.HINGE
+        # Under L1, long steps would fit each batch by themselves, only to be shrunk to zero.
+        grows = given.average and given.eta0 is None and given.loss != losses.HINGE and not given.l1
         fewest = min(_FEWEST_ROWS / len(self._data.targets), _CHEAP_EPOCHS)
         for epoch in range(1, max_iter + 1):
             self._epoch()

@@ -143,6 +143,11 @@ def _fit(measurements: Sequence[Measurement], cluster: Cluster) -> tuple[float, 
         f"Latencies are calibrated to {units.format_seconds(round(latencies[0], 9))} inside a node "
         f"and {units.format_seconds(round(latencies[1], 9))} between nodes."
     ]
+    for column, place in enumerate(("inside nodes", "between nodes")):
+        if not known[:, column].any() and (column or cluster.node.accelerators > 1):
+            notes.append(
+                f"No measurement tells of the links {place}, which keep their stated rate."
+            )
     ideal = _errors(series, np.tile((1.0, 1.0, 0.0), (len(_SORTS), 1)), np.zeros(2))
     if faster := sorted({own.kind for own, e in zip(series, ideal, strict=True) if e.max() > 0.02}):
         notes.append(

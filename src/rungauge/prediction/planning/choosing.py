@@ -78,7 +78,32 @@ def stated(job: Job, ranks: int, rates: Rates, cluster: Cluster) -> Layout:
     )
 
 
-def nothing_fits(
+def fitting(
+    job: Job, ranks: int, rates: Rates, cluster: Cluster, searching: bool
+) -> tuple[Job, int, list[Layout], list[str]]:
+    """The job, how many of its layouts are possible, those that fit, and what had to give.
+
+    What the job leaves unsaid takes its less usual value only if nothing fits otherwise.
+    """
+    given = job.parallel
+    tries = [(given, list[str]())]
+    if given.uneven is None:
+        tries.append((replace(given, uneven=True), ["Only stages of unequal depth fit."]))
+    if given.sharding is None:
+        tries.append((replace(given, sharding="full"), ["Only fully sharded layouts fit."]))
+    counts = []
+    for parallel, notes in tries:
+        trial = replace(job, parallel=parallel)
+        possible, found = search.candidates(
+            search.freed(trial) if searching else trial, ranks, rates
+        )
+        if found:
+            return trial, possible, found, notes
+        counts.append(possible)
+    raise _nothing_fits(search.freed(job) if searching else job, ranks, counts[0], rates, cluster)
+
+
+def _nothing_fits(
     job: Job, ranks: int, possible: int, rates: Rates, cluster: Cluster
 ) -> RungaugeError:
     given, devices = job.parallel, counted(ranks, "device")
@@ -90,7 +115,7 @@ def nothing_fits(
     )
     if possible:
         capacity = format_size(rates.device.memory_bytes or 0)
-        problem = f"None of the {possible:,} layouts on {devices} fits in {capacity} of memory"
+        problem = f"None of this job's {possible:,} layouts on {devices} fits in {capacity}"
     else:
         problem = (
             f"No layout divides the model and the global batch of {job.training.global_batch:,} "

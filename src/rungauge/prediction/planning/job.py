@@ -112,7 +112,7 @@ class Parallel(Table, frozen=True):
     sequence: bool | None = None
     sharding: Sharding | None = None
     overlap: bool | None = None
-    uneven: bool = False
+    uneven: bool | None = None
 
 
 class Compute(Table, frozen=True):

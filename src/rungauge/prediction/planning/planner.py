@@ -42,10 +42,8 @@ def plan(
         cluster = replace(cluster, nodes=-(-ranks // cluster.node.accelerators))
     network, found = Network(cluster, setting), None
     if options.search or choosing.is_open(job):
-        open_ = search.freed(job) if options.search else job
-        possible, fitting = search.candidates(open_, ranks, rates)
-        if not fitting:
-            raise choosing.nothing_fits(open_, ranks, possible, rates, cluster)
+        job, possible, fitting, eased = choosing.fitting(job, ranks, rates, cluster, options.search)
+        notes += eased
         best = search.fastest(
             job, fitting, rates, network, search.MOST_RANKED if options.search else 1
         )
@@ -66,6 +64,14 @@ def plan(
     else:
         layout = choosing.stated(job, ranks, rates, cluster)
     prediction, timeline = _predict(job, layout, rates, network, found)
+    assert prediction.plan
+    if sources and (share := prediction.plan.utilisation or 0) > speed:
+        raise RungaugeError(
+            f"At the measured speed, this model would reach {share:.0%} of the peak of "
+            f"{rates.device.name}. Give a measurement of this very model, on that accelerator."
+        )
+    if sources and not isinstance(job.model, Opaque):
+        prediction.plan.accuracy.outside.append("compute from your own measurement")
     return prediction, timeline, [*notes, *sizing, *sources, *_assumptions(job, layout, rates)]
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from rungauge.analysis.predictions import distinctions
 from rungauge.reporting.sheet import Axis, Bar, Bars, Chart, Grid, Lines, Point, Series
@@ -18,37 +19,57 @@ def title(prediction: Prediction, among: Sequence[Prediction]) -> str:
     return ", ".join(filter(None, (scale, distinctions(among)(prediction))))
 
 
-def curves(
-    predictions: Sequence[Prediction], value: Callable[[Prediction], float | None]
+def _curves(
+    predictions: Sequence[Prediction],
+    name: Callable[[Prediction], str],
+    value: Callable[[Prediction], float | None],
 ) -> list[Series]:
-    name, points = distinctions(predictions), defaultdict(list)
+    points = defaultdict(list)
     for own in sorted(predictions, key=lambda own: own.ranks):
         if (y := value(own)) is not None:
             points[name(own) or own.architecture].append(
                 Point(own.ranks, y, note=own.limiting_link or "")
             )
-    return [Series(*pair) for pair in points.items()][:_MOST_SERIES]
+    return [Series(*pair) for pair in points.items()]
 
 
 def scaling(predictions: Sequence[Prediction]) -> Iterator[Chart]:
-    counts, ranks = sorted({own.ranks for own in predictions}), Axis("ranks", log=True)
+    counts, name = sorted({own.ranks for own in predictions}), distinctions(predictions)
     if len(counts) == 1:
-        name = distinctions(predictions)
         bars = [Bar(name(own), own.step_s) for own in predictions[:_MOST_BARS]]
-        yield Bars("Step time", "", "s", bars * (len(bars) > 1))
+        yield Bars(
+            "Step time",
+            f"The first {_MOST_BARS}." * (len(predictions) > _MOST_BARS),
+            "s",
+            bars * (len(bars) > 1),
+        )
         return
-    times = [own.step_s for own in predictions]
+    groups: dict[str, list[Prediction]] = {"": list(predictions)}
+    if len(names := list(dict.fromkeys(map(name, predictions)))) > _MOST_SERIES:
+        # More curves than there are colours get charts of their own.
+        parts = [names[at : at + _MOST_SERIES] for at in range(0, len(names), _MOST_SERIES)]
+        groups = {
+            f" ({number} of {len(parts)})": [own for own in predictions if name(own) in part]
+            for number, part in enumerate(parts, 1)
+        }
+    for suffix, own in groups.items():
+        for chart in _over_ranks(own, name, counts):
+            yield chart._replace(title=chart.title + suffix)
+
+
+def _over_ranks(
+    predictions: Sequence[Prediction], name: Callable[[Prediction], str], counts: Sequence[int]
+) -> Iterator[Lines]:
+    ranks, times = Axis("ranks", log=True), [own.step_s for own in predictions]
+    curves = partial(_curves, predictions, name)
     wide = max(times) > 30 * min(times) > 0
-    yield Lines(
-        "Step time", "", ranks, Axis("step", "s", wide), curves(predictions, lambda own: own.step_s)
-    )
-    if speedups := curves(predictions, lambda own: own.speedup):
+    yield Lines("Step time", "", ranks, Axis("step", "s", wide), curves(lambda own: own.step_s))
+    if speedups := curves(lambda own: own.speedup):
         ideal = Series("ideal", [Point(count, count) for count in counts], "guide")
         yield Lines(
             "Speed-up", "Over one rank.", ranks, Axis("speed-up", log=True), [*speedups, ideal]
         )
     exposed = curves(
-        predictions,
         lambda own: own.exposed_communication_s and own.exposed_communication_s / own.step_s,
     )
     yield Lines(

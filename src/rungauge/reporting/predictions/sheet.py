@@ -12,6 +12,7 @@ from rungauge.run.predictions import STUDY, Prediction
 
 _SATURATED = 0.3  # Of the wait. A link that is busy for less than this is not what limits.
 _MOST_ROWS = 2000
+_MOST_PICTURES = 5  # Of one network's circuits.
 
 
 def _headline(summary: Summary) -> Headline:
@@ -146,7 +147,7 @@ def sheet(summary: Summary) -> Sheet:
     calibration = table(
         "Calibration",
         "The share of the stated bandwidth that each collective reaches, and the fit's own error.",
-        "collective, measurements #, inside nodes %, between nodes %, overhead s, mean error .%",
+        "collective, measurements #, inside nodes .%, between nodes .%, overhead s, mean error .%",
         (
             (
                 f.collective,
@@ -159,7 +160,12 @@ def sheet(summary: Summary) -> Sheet:
             for f in summary.calibration
         ),
     )
-    largest = [own for own in predictions if own.circuits and own.ranks == shown.ranks][:4]
+    lit = [own for own in predictions if own.circuits and own.ranks == shown.ranks]
+    largest = [
+        own
+        for network in dict.fromkeys(own.network for own in lit)
+        for own in [own for own in lit if own.network == network][:_MOST_PICTURES]
+    ]
     plans = planned.parts(predictions)
     return common._replace(
         facts=[*facts, *plans.facts],
