@@ -18,6 +18,6 @@ for case, (rule, count) in enumerate([*cases, (adam, 4)]):
     for squares in expected[3:]:
         squares.abs_()
     found = [tensor.to(sys.argv[1], copy=True) for tensor in expected]
-    cpu_steps.apply([Update(expected, rule, noise.key(case))])
-    gpu_steps.apply([Update(found, rule, noise.key(case))])
+    cpu_steps.apply([Update(expected, rule, noise.halves(case, 1))])
+    gpu_steps.apply([Update(found, rule, noise.halves(case, 1))])
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True, check_device=False)

@@ -68,7 +68,7 @@ def test_a_layout_that_fails_gets_its_reason_and_a_neighbour(predict, settings, 
 
 
 def test_a_model_too_large_for_the_cluster_is_told_how_many_devices_it_needs(predict):
-    with pytest.raises(RungaugeError, match=r"None of the .* on 8 devices fits") as refusal:
+    with pytest.raises(RungaugeError, match=r"None of this .* on 8 devices fits") as refusal:
         predict("training.global_batch=32", source="llama", ranks=8)
     needed = re.search(r"--ranks (\d+)", str(refusal.value))[1]
     assert needed == "16"

@@ -1,14 +1,17 @@
 """Optimizer steps that read and write each value once: widen, update in float32, round back.
 
-One call serves many tensors, through a table of their addresses. bf16 travels as uint16.
+One call serves many tensors, through a table of their addresses. Values go in pairs: two bf16 are
+one uint32, which a shift and a mask part for less than widening each would cost.
 """
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy import float32, uint32
+from torch import Tensor
 
 from rungauge.methods import team
 from rungauge.methods.compiler import (
@@ -22,51 +25,67 @@ from rungauge.methods.compiler import (
     pointer_to,
     types,
 )
-from rungauge.methods.precision import noise
-from rungauge.methods.precision.update import THIRD, AdamRule, SgdRule, Update
+from rungauge.methods.precision.update import SECOND, THIRD, AdamRule, SgdRule, Update
 
-_GRAIN = 1 << 17
-_START, _STOP, _KEY, _WEIGHTS, _GRADIENTS, _STATE = range(6)
-_ELEMENT = {torch.bfloat16: np.uint16(0), torch.float32: float32(0)}
+_GRAIN = 1 << 16  # Pairs.
+_START, _STOP, _STRIDE, _FIRST, _WEIGHTS, _GRADIENTS, _STATE = range(7)
+_WORD = {torch.bfloat16: uint32(0), torch.float32: float32(0)}
+_PAIR = 8  # Bytes, in float32.
+_HALF, _UPPER = uint32(16), uint32(0xFFFF0000)
 
 
-def _widened(stored: Any) -> Any:
+def _load(words: Any, pair: int) -> Any:
+    """A NaN comes out with nothing below bf16's last place, so rounding cannot carry out of it."""
     raise NotImplementedError
 
 
-def _narrowed(value: Any, random: Any, like: Any) -> Any:
-    """Adds 16 random bits below bf16's last place, and cuts them off."""
+def _store(words: Any, pair: int, values: Any, random: Any) -> None:
+    """To bf16, it adds 16 random bits below the last place, and cuts them off."""
     raise NotImplementedError
 
 
-@overload(_widened, jit_options=OPTIONS)
-def _widened_for(stored: Any) -> Any:
-    def from_bf16(stored: Any) -> Any:
-        return float_of(uint32(stored) << uint32(16))
+@overload(_load, jit_options=OPTIONS)
+def _load_for(words: Any, pair: Any) -> Any:
+    def from_bf16(words: Any, pair: Any) -> Any:
+        return float_of(uint32(words[pair] << _HALF)), float_of(uint32(words[pair] & _UPPER))
 
-    def unchanged(stored: Any) -> Any:
-        return stored
+    def from_float32(words: Any, pair: Any) -> Any:
+        even, odd, nan = words[2 * pair], words[2 * pair + 1], float32(np.nan)
+        return even if even == even else nan, odd if odd == odd else nan
 
-    return from_bf16 if stored == types.uint16 else unchanged
+    return from_bf16 if words.dtype == types.uint32 else from_float32
 
 
-@overload(_narrowed, jit_options=OPTIONS)
-def _narrowed_for(value: Any, random: Any, like: Any) -> Any:
-    def to_bf16(value: Any, random: Any, like: Any) -> Any:
-        bits = bits_of(value)
-        return np.uint16((uint32(bits + random) if value == value else bits) >> uint32(16))
+@overload(_store, jit_options=OPTIONS)
+def _store_for(words: Any, pair: Any, values: Any, random: Any) -> Any:
+    def to_bf16(words: Any, pair: Any, values: Any, random: Any) -> None:
+        even, odd = uint32(bits_of(values[0]) + random[0]), uint32(bits_of(values[1]) + random[1])
+        words[pair] = even >> _HALF | odd & _UPPER
 
-    def unchanged(value: Any, random: Any, like: Any) -> Any:
-        return value
+    def to_float32(words: Any, pair: Any, values: Any, random: Any) -> None:
+        words[2 * pair], words[2 * pair + 1] = values
 
-    return to_bf16 if like == types.uint16 else unchanged
+    return to_bf16 if words.dtype == types.uint32 else to_float32
 
 
 @part
-def _draws(key: int, index: int) -> tuple[Any, Any, Any]:
-    """Three values of 16 bits from one hash. Each is uniform, which is all that rounding needs."""
-    bits, half = noise.bits(key, index), uint32(16)
-    return bits & uint32(0xFFFF), bits >> half, uint32(bits * uint32(THIRD)) >> half
+def _draws(key: tuple[int, int], pair: int, stir: int) -> tuple[Any, Any]:
+    """16 bits for each of the pair, by multiply-add-shift hashing with a stride and a first value.
+
+    Each is uniform and those of two elements are independent, which is all that rounding needs.
+    A full hash would make the step wait for arithmetic, and not for memory.
+    """
+    stride, first = uint32(uint32(key[0]) * uint32(stir)), uint32(uint32(key[1]) * uint32(stir))
+    even = uint32(stride * uint32(2 * pair) + first)
+    return even >> _HALF, uint32(even + stride) >> _HALF
+
+
+@part
+def _mixed(first_share: Any, first: Any, second_share: Any, second: Any) -> tuple[Any, Any]:
+    return (
+        first_share * first[0] + second_share * second[0],
+        first_share * first[1] + second_share * second[1],
+    )
 
 
 @part
@@ -79,9 +98,9 @@ def _adamw(
     table: Array, rules: Array, start: int, stop: int, weight: Any, gradient: Any, peak: Any
 ) -> None:
     """`weight` and `gradient` give only their types. `peak` is None without AMSGrad."""
-    state = np.uint16(0)
+    state = uint32(0)
     for tensor in range(len(table)):
-        row, key = table[tensor], table[tensor, _KEY]
+        row, key = table[tensor], (table[tensor, _STRIDE], table[tensor, _FIRST])
         kept, beta1, fresh1, beta2, fresh2, step_size, eps = rules[tensor]
         weights, gradients = (
             pointer_to(row[_WEIGHTS], weight),
@@ -90,17 +109,17 @@ def _adamw(
         means, squares = pointer_to(row[_STATE], state), pointer_to(row[_STATE + 1], state)
         peaks = pointer_to(row[-1], state)
         for i in range(*_span(row, start, stop)):
-            for_weight, for_mean, for_square = _draws(key, i)
-            slope = _widened(gradients[i])
-            mean = beta1 * _widened(means[i]) + fresh1 * slope
-            square = beta2 * _widened(squares[i]) + fresh2 * slope * slope
-            means[i] = _narrowed(mean, for_mean, state)
-            squares[i] = _narrowed(square, for_square, state)
+            slope = _load(gradients, i)
+            mean = _mixed(beta1, _load(means, i), fresh1, slope)
+            square = _mixed(beta2, _load(squares, i), fresh2, (slope[0] ** 2, slope[1] ** 2))
+            _store(means, i, mean, _draws(key, i, SECOND))
+            _store(squares, i, square, _draws(key, i, THIRD))
             if peak is not None:
-                square = max(square, _widened(peaks[i]))
-                peaks[i] = _narrowed(square, for_square, state)
-            moved = kept * _widened(weights[i]) - step_size * mean / (np.sqrt(square) + eps)
-            weights[i] = _narrowed(moved, for_weight, weight)
+                highest = _load(peaks, i)
+                square = max(square[0], highest[0]), max(square[1], highest[1])
+                _store(peaks, i, square, _draws(key, i, THIRD))
+            move = mean[0] / (np.sqrt(square[0]) + eps), mean[1] / (np.sqrt(square[1]) + eps)
+            _store(weights, i, _mixed(kept, _load(weights, i), -step_size, move), _draws(key, i, 1))
 
 
 @kernel
@@ -108,41 +127,58 @@ def _sgd(
     table: Array, rules: Array, start: int, stop: int, weight: Any, gradient: Any, buffer: Any
 ) -> None:
     """`buffer` is None without momentum."""
-    state = np.uint16(0)
     for tensor in range(len(table)):
-        row, key = table[tensor], table[tensor, _KEY]
+        row, key = table[tensor], (table[tensor, _STRIDE], table[tensor, _FIRST])
         sign, decay, momentum, fresh, of_slope, of_velocity, lr = rules[tensor]
         weights, gradients = (
             pointer_to(row[_WEIGHTS], weight),
             pointer_to(row[_GRADIENTS], gradient),
         )
-        velocities = pointer_to(row[-1], state)
+        velocities = pointer_to(row[-1], uint32(0))
         for i in range(*_span(row, start, stop)):
-            for_weight, for_velocity, _ = _draws(key, i)
-            value = _widened(weights[i])
-            slope = sign * _widened(gradients[i]) + decay * value
+            value = _load(weights, i)
+            slope = _mixed(sign, _load(gradients, i), decay, value)
             if buffer is not None:
-                velocity = momentum * _widened(velocities[i]) + fresh * slope
-                velocities[i] = _narrowed(velocity, for_velocity, state)
-                slope = of_slope * slope + of_velocity * velocity
-            weights[i] = _narrowed(value - lr * slope, for_weight, weight)
+                velocity = _mixed(momentum, _load(velocities, i), fresh, slope)
+                _store(velocities, i, velocity, _draws(key, i, SECOND))
+                slope = _mixed(of_slope, slope, of_velocity, velocity)
+            _store(weights, i, _mixed(float32(1), value, -lr, slope), _draws(key, i, 1))
 
 
 _KERNELS: dict[type, tuple[Callable[..., None], int]] = {AdamRule: (_adamw, 5), SgdRule: (_sgd, 3)}
 
 
+def _moves_for_the_last(tensors: list[Tensor], spare: int) -> list[tuple[int, int, int]]:
+    """For an odd count: each last value's address, its address in a spare pair, and its size."""
+    sizes = (tensor.itemsize for tensor in tensors)
+    return [
+        (tensor.data_ptr() + tensor.nbytes - size, spare + _PAIR * place, size)
+        for place, (tensor, size) in enumerate(zip(tensors, sizes, strict=True))
+    ]
+
+
 def apply(updates: Sequence[Update]) -> None:
     """All have the same kind of rule, and the same types and number of tensors."""
-    rows, total = [], 0
-    for tensors, _, key in updates:
-        stop = total + tensors[0].numel()
-        rows.append((total, stop, key, *[tensor.data_ptr() for tensor in tensors]))
-        total = stop
-    table, rules = np.array(rows, np.int64), np.array([u.rule for u in updates], float32)
+    spares = np.zeros((len(updates), len(updates[0].tensors), _PAIR), np.uint8)
+    rows, listed, written, total = [], [], [], 0
+    for index, (tensors, rule, (stride, first)) in enumerate(updates):
+        pairs, odd = divmod(tensors[0].numel(), 2)
+        rows.append((total, total := total + pairs, stride, first, *map(Tensor.data_ptr, tensors)))
+        listed += [rule] * (1 + odd)
+        if odd:
+            moves = _moves_for_the_last(tensors, spares[index].ctypes.data)
+            for home, spare, size in moves:
+                ctypes.memmove(spare, home, size)
+            key = stride, (first + 2 * pairs * stride) % 2**32
+            rows.append((total, total := total + 1, *key, *(spare for _, spare, _ in moves)))
+            written += [moves[0], *moves[2:]]
+    table, rules = np.array(rows, np.int64), np.array(listed, float32)
     tensors, rule, _ = updates[0]
     step, most_tensors = _KERNELS[type(rule)]
     kinds = (
-        *(_ELEMENT[tensor.dtype] for tensor in tensors[:2]),
+        *(_WORD[tensor.dtype] for tensor in tensors[:2]),
         True if len(tensors) == most_tensors else None,
     )
     team.split(lambda start, stop: step(table, rules, start, stop, *kinds), total, _GRAIN)
+    for home, spare, size in written:
+        ctypes.memmove(home, spare, size)

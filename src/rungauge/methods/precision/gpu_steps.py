@@ -10,22 +10,19 @@ import torch
 import triton
 import triton.language as tl
 
-from rungauge.methods.precision import noise, update
+from rungauge.methods.precision import update
 from rungauge.methods.precision.update import AdamRule, Update
 
 _BLOCK = 2048
-_FIRST, _SECOND, _THIRD = map(tl.constexpr, (noise.FIRST, noise.SECOND, update.THIRD))
+_SECOND, _THIRD = map(tl.constexpr, (update.SECOND, update.THIRD))
 # A value that happens to be 1, or a multiple of 16, must not cause another compilation.
-_stepping = triton.jit(do_not_specialize=["low_key", "high_key"])
+_stepping = triton.jit(do_not_specialize=["stride", "first"])
 
 
 @triton.jit
-def _draws(low_key, high_key, index):
-    state = index.to(tl.uint32) + low_key.to(tl.uint32)
-    state = (state ^ (state >> 16)) * _FIRST
-    state = (state ^ (state >> 15) ^ high_key.to(tl.uint32)) * _SECOND
-    bits = state ^ (state >> 15)
-    return bits & 0xFFFF, bits >> 16, (bits * _THIRD) >> 16
+def _draws(stride, first, index):
+    bits = index.to(tl.uint32) * stride.to(tl.uint32) + first.to(tl.uint32)
+    return bits >> 16, (bits * _SECOND) >> 16, (bits * _THIRD) >> 16
 
 
 @triton.jit
@@ -47,32 +44,32 @@ def _store(pointers, value, random, mask):
 
 @_stepping
 def adamw(
-    weights, gradients, means, squares, peaks, count, low_key, high_key,
+    weights, gradients, means, squares, peaks, count, stride, first,
     kept, beta1, fresh1, beta2, fresh2, step_size, eps, block: tl.constexpr,
 ):  # fmt: skip
     i = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
     mask = i < count
-    for_weight, for_mean, for_square = _draws(low_key, high_key, i)
+    for_weight, for_mean, for_square = _draws(stride, first, i)
     slope = _load(gradients + i, mask)
     mean = beta1 * _load(means + i, mask) + fresh1 * slope
-    square = beta2 * _load(squares + i, mask) + fresh2 * slope * slope
+    square = beta2 * _load(squares + i, mask) + fresh2 * (slope * slope)
     _store(means + i, mean, for_mean, mask)
     _store(squares + i, square, for_square, mask)
     if peaks is not None:
         square = tl.maximum(square, _load(peaks + i, mask), tl.PropagateNan.ALL)
         _store(peaks + i, square, for_square, mask)
-    moved = kept * _load(weights + i, mask) - tl.div_rn(step_size * mean, tl.sqrt_rn(square) + eps)
+    moved = kept * _load(weights + i, mask) - step_size * tl.div_rn(mean, tl.sqrt_rn(square) + eps)
     _store(weights + i, moved, for_weight, mask)
 
 
 @_stepping
 def sgd(
-    weights, gradients, velocities, count, low_key, high_key,
+    weights, gradients, velocities, count, stride, first,
     sign, decay, momentum, fresh, of_slope, of_velocity, lr, block: tl.constexpr,
 ):  # fmt: skip
     i = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
     mask = i < count
-    for_weight, for_velocity, _ = _draws(low_key, high_key, i)
+    for_weight, for_velocity, _ = _draws(stride, first, i)
     value = _load(weights + i, mask)
     slope = sign * _load(gradients + i, mask) + decay * value
     if velocities is not None:
@@ -90,9 +87,10 @@ def apply(updates: Sequence[Update]) -> None:
             arrays = [t.view(torch.int16) if t.dtype == torch.bfloat16 else t for t in tensors]
             absent = [None] * (most_tensors - len(tensors))
             count = tensors[0].numel()
-            signed_low = (key + 2**31) % 2**32 - 2**31  # Always an int32 to Triton.
+            # Always int32 to Triton.
+            halves = ((half + 2**31) % 2**32 - 2**31 for half in key)
             step[(triton.cdiv(count, _BLOCK),)](
-                *(*arrays, *absent, count, signed_low, key >> 32, *map(float, rule)),
+                *(*arrays, *absent, count, *halves, *map(float, rule)),
                 block=_BLOCK,
                 enable_fp_fusion=False,
             )

@@ -23,9 +23,11 @@ def key(*counters: int) -> int:
     return state >> 1
 
 
-def variant(key: int, index: int) -> int:
-    """Another key for each index, more cheaply than `key`, as `bits` stirs both its halves."""
-    return (key + index * _GOLDEN) & _LONG >> 1
+def halves(key: int, index: int) -> tuple[int, int]:
+    """Two other 32-bit keys for each index, more cheaply than `key`."""
+    state = (key + index * _GOLDEN) & _LONG
+    state = (state ^ state >> 32) * _GOLDEN & _LONG
+    return state >> 32, (state ^ state >> 32) & _WORD
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from rungauge import extras
 from rungauge.methods.arguments import ArgumentError, number, whole
-from rungauge.methods.precision import cpu_steps, noise
+from rungauge.methods.precision import cpu_steps, noise, pages
 from rungauge.methods.precision.update import AdamRule, SgdRule, Update
 
 Group = dict[str, Any]
@@ -123,7 +123,7 @@ class _Fused(Optimizer):
         for position, group, state, tensors in due:
             (parameter, gradient), first = tensors[:2], len(tensors) == 2
             for name in self._state_names(group)[len(tensors) - 2 :]:
-                state[name] = torch.zeros_like(parameter, dtype=torch.bfloat16)
+                state[name] = pages.empty_like(parameter, torch.bfloat16).zero_()
                 tensors.append(state[name])
             step = state["step"] = state.get("step", 0) + 1
             if (occasion := (id(group), step, first)) not in rules:
@@ -131,7 +131,7 @@ class _Fused(Optimizer):
             rule, key = rules[occasion]
             if parameter.numel():
                 batches[parameter.device, parameter.dtype, gradient.dtype, len(tensors)].append(
-                    Update(_flat(tensors, copies), rule, noise.variant(key, position))
+                    Update(_flat(tensors, copies), rule, noise.halves(key, position))
                 )
         for (device, *_), updates in batches.items():
             backends[device](updates)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rungauge.methods import team
 from rungauge.methods.arguments import ArgumentError, one_of, whole
-from rungauge.methods.precision import formats, noise, rounding_kernel
+from rungauge.methods.precision import formats, noise, pages, rounding_kernel
 from rungauge.methods.precision.formats import STORAGE, Format, FormatLike, Grid
 
 ROUNDINGS = ("stochastic", "nearest")
@@ -46,7 +46,7 @@ def quantize(
     grid = formats.grid_within(format, x.dtype if out is None else out.dtype if narrower else wide)
     source = x.detach().to(wide).resolve_neg().contiguous()
     direct = out is not None and _takes_directly(out, source)
-    target = out.detach() if out is not None and direct else torch.empty_like(source)
+    target = out.detach() if out is not None and direct else pages.empty_like(source)
     compiled = source.is_cpu and wide == torch.float32
     (_by_kernel if compiled else by_operators)(source.view(-1), target.view(-1), grid, key)
     if out is None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-THIRD = 0x2C1B3C6D  # An odd multiplier, to stir a third draw out of one hash.
+SECOND, THIRD = 0x735A2D97, 0x2C1B3C6D  # Odd multipliers, to stir more draws out of one hash.
 
 
 class AdamRule(NamedTuple):
@@ -32,4 +32,4 @@ class SgdRule(NamedTuple):
 class Update(NamedTuple):
     tensors: list[Tensor]  # Weights, gradients, then bf16 state: contiguous, and of one size.
     rule: AdamRule | SgdRule
-    key: int
+    key: tuple[int, int]  # Element i draws from key[0] × i + key[1], modulo 2³².
