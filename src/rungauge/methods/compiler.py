@@ -44,10 +44,14 @@ def element(context: Any, builder: Any, kind: Any, array: Any, indices: list[Any
 @intrinsic
 def prefetch(context: Any, array: Any, index: Any) -> Any:
     """Asks for the cache line of `array[index]`. An index past the end is harmless."""
+    axes = getattr(array, "ndim", 1)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        indices = codegen.unpack_tuple(builder, values[1]) if array.ndim > 1 else [values[1]]
-        address = element(context, builder, array, values[0], indices)
+        indices = codegen.unpack_tuple(builder, values[1]) if axes > 1 else [values[1]]
+        if isinstance(array, types.CPointer):
+            address = builder.gep(values[0], indices)
+        else:
+            address = element(context, builder, array, values[0], indices)
         word, pointer = ir.IntType(32), codegen.voidptr_t
         kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         function = codegen.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -57,7 +61,7 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
         )
         return context.get_dummy_value()
 
-    place = types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp
+    place = types.UniTuple(types.intp, axes) if axes > 1 else types.intp
     return types.void(array, place), generate
 
 

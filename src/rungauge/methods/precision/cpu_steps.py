@@ -23,6 +23,7 @@ from rungauge.methods.compiler import (
     overload,
     part,
     pointer_to,
+    prefetch,
     types,
 )
 from rungauge.methods.precision.update import SECOND, THIRD, AdamRule, SgdRule, Update
@@ -30,6 +31,8 @@ from rungauge.methods.precision.update import SECOND, THIRD, AdamRule, SgdRule, 
 _GRAIN = 1 << 16  # Pairs.
 _START, _STOP, _STRIDE, _FIRST, _WEIGHTS, _GRADIENTS, _STATE = range(7)
 _WORD = {torch.bfloat16: uint32(0), torch.float32: float32(0)}
+_BLOCK, _AHEAD = 128, 512  # Pairs.
+_LINE = 16  # Words.
 _PAIR = 8  # Bytes, in float32.
 _HALF, _UPPER = uint32(16), uint32(0xFFFF0000)
 
@@ -89,6 +92,14 @@ def _mixed(first_share: Any, first: Any, second_share: Any, second: Any) -> tupl
 
 
 @part
+def _fetch(words: Any, block: int) -> None:
+    """The loop's body is too long for the CPU to get far ahead by itself."""
+    each = 2 if isinstance(words[0], float32) else 1
+    for word in range(each * (block + _AHEAD), each * (block + _AHEAD + _BLOCK), _LINE):
+        prefetch(words, word)
+
+
+@part
 def _span(row: Array, start: int, stop: int) -> tuple[int, int]:
     return max(start, row[_START]) - row[_START], min(stop, row[_STOP]) - row[_START]
 
@@ -108,18 +119,26 @@ def _adamw(
         )
         means, squares = pointer_to(row[_STATE], state), pointer_to(row[_STATE + 1], state)
         peaks = pointer_to(row[-1], state)
-        for i in range(*_span(row, start, stop)):
-            slope = _load(gradients, i)
-            mean = _mixed(beta1, _load(means, i), fresh1, slope)
-            square = _mixed(beta2, _load(squares, i), fresh2, (slope[0] ** 2, slope[1] ** 2))
-            _store(means, i, mean, _draws(key, i, SECOND))
-            _store(squares, i, square, _draws(key, i, THIRD))
-            if peak is not None:
-                highest = _load(peaks, i)
-                square = max(square[0], highest[0]), max(square[1], highest[1])
-                _store(peaks, i, square, _draws(key, i, THIRD))
-            move = mean[0] / (np.sqrt(square[0]) + eps), mean[1] / (np.sqrt(square[1]) + eps)
-            _store(weights, i, _mixed(kept, _load(weights, i), -step_size, move), _draws(key, i, 1))
+        first, last = _span(row, start, stop)
+        for block in range(first, last, _BLOCK):
+            _fetch(weights, block)
+            _fetch(gradients, block)
+            _fetch(means, block)
+            _fetch(squares, block)
+            for i in range(block, min(block + _BLOCK, last)):
+                slope = _load(gradients, i)
+                mean = _mixed(beta1, _load(means, i), fresh1, slope)
+                square = _mixed(beta2, _load(squares, i), fresh2, (slope[0] ** 2, slope[1] ** 2))
+                _store(means, i, mean, _draws(key, i, SECOND))
+                _store(squares, i, square, _draws(key, i, THIRD))
+                if peak is not None:
+                    highest = _load(peaks, i)
+                    square = max(square[0], highest[0]), max(square[1], highest[1])
+                    _store(peaks, i, square, _draws(key, i, THIRD))
+                move = mean[0] / (np.sqrt(square[0]) + eps), mean[1] / (np.sqrt(square[1]) + eps)
+                _store(
+                    weights, i, _mixed(kept, _load(weights, i), -step_size, move), _draws(key, i, 1)
+                )
 
 
 @kernel
@@ -135,14 +154,19 @@ def _sgd(
             pointer_to(row[_GRADIENTS], gradient),
         )
         velocities = pointer_to(row[-1], uint32(0))
-        for i in range(*_span(row, start, stop)):
-            value = _load(weights, i)
-            slope = _mixed(sign, _load(gradients, i), decay, value)
-            if buffer is not None:
-                velocity = _mixed(momentum, _load(velocities, i), fresh, slope)
-                _store(velocities, i, velocity, _draws(key, i, SECOND))
-                slope = _mixed(of_slope, slope, of_velocity, velocity)
-            _store(weights, i, _mixed(float32(1), value, -lr, slope), _draws(key, i, 1))
+        first, last = _span(row, start, stop)
+        for block in range(first, last, _BLOCK):
+            _fetch(weights, block)
+            _fetch(gradients, block)
+            _fetch(velocities, block)
+            for i in range(block, min(block + _BLOCK, last)):
+                value = _load(weights, i)
+                slope = _mixed(sign, _load(gradients, i), decay, value)
+                if buffer is not None:
+                    velocity = _mixed(momentum, _load(velocities, i), fresh, slope)
+                    _store(velocities, i, velocity, _draws(key, i, SECOND))
+                    slope = _mixed(of_slope, slope, of_velocity, velocity)
+                _store(weights, i, _mixed(float32(1), value, -lr, slope), _draws(key, i, 1))
 
 
 _KERNELS: dict[type, tuple[Callable[..., None], int]] = {AdamRule: (_adamw, 5), SgdRule: (_sgd, 3)}
