@@ -11,7 +11,7 @@ from numpy import float32
 
 from rungauge.methods.compiler import Array, kernel, part, prefetch
 from rungauge.methods.sgd import losses
-from rungauge.methods.sgd.rows import Rows, fetch, look, move
+from rungauge.methods.sgd.rows import Rows, expect, fetch, look, move
 
 _SOON, _LATER = 4, 12  # How many rows ahead to fetch a row's entries, and where they lie.
 _MOST_CURVATURE = 0.01
@@ -91,6 +91,7 @@ def step_rows(
         fetch(rows, soon, later)
         prefetch(data.targets, later)
         prefetch(data.importance, later)
+        expect(rows, _later(i, order.stride, count), seen, rates, squares)
         margin, reach = look(rows, i, seen, rates)
         margin += seen[bias] * data.intercept
         reach += rates[bias] * data.intercept

@@ -10,6 +10,7 @@ from numpy import float32, uint32, uint64
 
 from rungauge.methods.compiler import OPTIONS, Array, overload, prefetch
 
+CACHED_FEATURES = 100_000  # With more, a model outgrows the second cache.
 _LINE = 64
 _LINES_AHEAD = 64  # The hardware follows a longer row by itself.
 # Sums may be reordered into vector lanes. Nothing is assumed about NaN.
@@ -96,6 +97,19 @@ def _sparse_fetch(rows: Sparse, soon: int, later: int) -> None:
         prefetch(rows.columns, k)
 
 
+def _sparse_expect(rows: Sparse, i: int, weights: Array, rates: Array, squares: Array) -> None:
+    if len(weights) > CACHED_FEATURES:
+        for k in range(uint64(rows.starts[i]), uint64(rows.starts[i + 1])):
+            j = uint32(rows.columns[k])
+            prefetch(weights, j)
+            prefetch(rates, j)
+            prefetch(squares, j)
+
+
+def _dense_expect(rows: Dense, i: int, weights: Array, rates: Array, squares: Array) -> None:
+    pass
+
+
 def _dense_fetch(rows: Dense, soon: int, later: int) -> None:
     step = _LINE // rows.values.itemsize
     for j in range(0, min(len(rows.centre) + step - 1, _LINES_AHEAD * step), step):
@@ -108,3 +122,5 @@ look = _either(_sparse_look, _dense_look)
 move = _either(_sparse_move, _dense_move)
 #: Rows come in a shuffled order that no hardware prefetcher can guess.
 fetch = _either(_sparse_fetch, _dense_fetch)
+#: Asks for the next row's features of a model that is too large for the cache.
+expect = _either(_sparse_expect, _dense_expect)

@@ -9,18 +9,22 @@ from numpy import uint64
 from scipy import sparse
 
 from rungauge.methods.arguments import ArgumentError
-from rungauge.methods.compiler import Array, kernel
+from rungauge.methods.compiler import Array, kernel, prefetch
 from rungauge.methods.sgd.crew import Crew
-from rungauge.methods.sgd.rows import Dense, Rows, Sparse
+from rungauge.methods.sgd.rows import CACHED_FEATURES, Dense, Rows, Sparse
 
 LARGEST = 1e12  # Descent keeps products of a feature and a target in float32.
 _MOST_FEATURES = 2**31
+_AHEAD = uint64(48)
 
 
 @kernel
 def _sparse_sums(rows: Sparse, start: int, stop: int, sums: Array) -> bool:
     """Adds each feature's count and squares. False if a column is out of range."""
+    far = len(sums) > CACHED_FEATURES
     for k in range(uint64(start), uint64(stop)):
+        if far:
+            prefetch(sums, (rows.columns[min(k + _AHEAD, uint64(stop - 1))], 0))
         j, x = uint64(rows.columns[k]), np.float32(rows.values[k])
         if j >= uint64(len(sums)):
             return False
