@@ -6,6 +6,7 @@
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -184,9 +185,10 @@ def _replayed(name, run):
     harness.row(f"replay of {name}", "3%", told, f"measured {summary.measured_step_s * 1e3:.2f} ms")
 
 
-def replay(_):
-    for model in MODELS[: 1 if QUICK else 3]:
+def replay(rounds):
+    for model in MODELS[: 1 if QUICK else 3] * rounds:
         _replayed(model, _recorded(model))
+        shutil.rmtree(model)
 
 
 def traces(_):

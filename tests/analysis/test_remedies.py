@@ -15,7 +15,7 @@ def test_findings_name_the_methods(tmp_path):
     assert found["optimizer-step"].saving_s == approx(phases.optimizer_s / 2, rel=0.05)
     assert "precision.AdamW" in found["optimizer-step"].advice
     passes_s = phases.forward_s + phases.backward_s
-    assert found["large-kernels"].saving_s == approx(passes_s / 2, rel=0.5)
+    assert found["large-kernels"].saving_s == approx(passes_s * 2 / 3, rel=0.5)
     assert "with 7×7×7 kernels" in found["large-kernels"].message
     assert "convolution.accelerate" in found["large-kernels"].advice
 

@@ -38,13 +38,13 @@ def runs_on_device(name: str) -> bool:
     return name.startswith(DEVICE_BACKENDS)
 
 
-def bus_factor(name: str, ranks: int) -> float:
-    """What each link carries, over the size of a rank's input."""
+def bus_factor(name: str, ranks: int, of_input: bool = False) -> float:
+    """What each link carries, over the whole buffer as nccl-tests counts it, or a rank's input."""
     operation = re.sub(r"[^a-z]", "", name.lower())
     if "allreduce" in operation:
         return 2 * (ranks - 1) / ranks
     if "allgather" in operation:
-        return ranks - 1
+        return (ranks - 1) / (1 if of_input else ranks)
     return (ranks - 1) / ranks if re.search("reducescatter|alltoall", operation) else 1
 
 
@@ -199,5 +199,5 @@ class Calls:
         return Collective(
             *(name, self.texts.get(group), ranks, per_step, mean(sizes, sizes != NULL, 1), total_s),
             *(mean(transfers, matched), mean(durations - transfers, matched), rate),
-            rate * bus_factor(name, ranks) if rate and ranks else None,
+            rate * bus_factor(name, ranks, of_input=True) if rate and ranks else None,
         )

@@ -2,33 +2,28 @@
 
 import signal
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from rungauge import api
-from rungauge.cli.output import F, json_option, plain, print_json, progress
+from rungauge.cli.output import plain, print_json, progress, repeatable, run_options
 from rungauge.cli.summary import print_summary
-
-
-def _listed(name: str, metavar: str, text: str, *others: str) -> Callable[[F], F]:
-    return click.option(name, *others, metavar=metavar, multiple=True, help=text)
 
 
 @click.command()
 @click.argument("workloads", nargs=-1, metavar="[WORKLOAD]...")
-@_listed("--command", "CMD", "Time this instead of a workload. Repeat it to compare commands.")
+@repeatable("command", "CMD", "Time this instead of a workload. Repeat it to compare commands.")
 @click.option("--pattern", metavar="REGEX", help="Finds the samples a second that commands print.")
-@_listed("--device", "LIST", "cpu, cuda, cuda:1, xpu, mps or all. Default: the first accelerator.")
-@_listed(
-    "--batch",
+@repeatable("device", "LIST", "cpu, cuda, cuda:1, xpu, mps or all. Default: the first accelerator.")
+@repeatable(
+    "batch",
     "LIST",
     "Such as 8,32; 1..64, which doubles; max; or 1..max.",
     "--batch-size",
     "batch",
 )
-@_listed("--precision", "LIST", "fp32, tf32, bf16, fp16 or fp64.")
+@repeatable("precision", "LIST", "fp32, tf32, bf16, fp16 or fp64.")
 @click.option(
     "--compile",
     metavar="[LIST]",
@@ -36,19 +31,19 @@ def _listed(name: str, metavar: str, text: str, *others: str) -> Callable[[F], F
     flag_value="eager,compiled",
     help="eager or compiled. Without a value, both.",
 )
-@_listed("--mode", "LIST", "train (the default) or infer.")
-@_listed("--preset", "LIST", "standard (the default) or small.")
-@_listed("--threads", "LIST", "CPU threads of each process.")
-@_listed("--devices", "LIST", "Devices on each node, such as 1,2,4.")
-@_listed("--nodes", "LIST", "Nodes of a Slurm job, or of --hosts.")
-@_listed("--hosts", "LIST", "Nodes to reach by ssh, without Slurm.")
-@_listed("--scaling", "LIST", "weak (the default): --batch is each device's; strong: of all.")
-@_listed("--size", "LIST", "Of collectives, such as 4KiB,64MiB.")
-@_listed(
-    "--env", "NAME=PREFIX", "Also run under this prefix. Of several, the first is the baseline."
+@repeatable("mode", "LIST", "train (the default) or infer.")
+@repeatable("preset", "LIST", "standard (the default) or small.")
+@repeatable("threads", "LIST", "CPU threads of each process.")
+@repeatable("devices", "LIST", "Devices on each node, such as 1,2,4.")
+@repeatable("nodes", "LIST", "Nodes of a Slurm job, or of --hosts.")
+@repeatable("hosts", "LIST", "Nodes to reach by ssh, without Slurm.")
+@repeatable("scaling", "LIST", "weak (the default): --batch is each device's; strong: of all.")
+@repeatable("size", "LIST", "Of collectives, such as 4KiB,64MiB.")
+@repeatable(
+    "env", "NAME=PREFIX", "Also run under this prefix. Of several, the first is the baseline."
 )
-@_listed("--python", "[NAME=]PATH", "The interpreter with PyTorch, or that of one --env.")
-@_listed("--tenants", "LIST", "Copies that share the device, such as 1,2,4.")
+@repeatable("python", "[NAME=]PATH", "The interpreter with PyTorch, or that of one --env.")
+@repeatable("tenants", "LIST", "Copies that share the device, such as 1,2,4.")
 @click.option("--soak", metavar="TIME", help="Run each case this long, to show throttling.")
 @click.option("--budget", metavar="TIME", help="Start no further round after this. Default: 2m.")
 @click.option("--runs", metavar="N", help="Take exactly this many samples of each case.")
@@ -62,12 +57,10 @@ def _listed(name: str, metavar: str, text: str, *others: str) -> Callable[[F], F
 @click.option("--slurm", is_flag=True, help="Submit the sweep with sbatch.")
 @click.option("--each-node", is_flag=True, help="Submit it to each node, and flag the outliers.")
 @click.option("--partition", metavar="NAME", help="For --slurm.")
-@_listed("--sbatch", "OPTION", "For --slurm, such as --sbatch=--account=lab.")
+@repeatable("sbatch", "OPTION", "For --slurm, such as --sbatch=--account=lab.")
 @click.option("--dry-run", is_flag=True, help="Print the Slurm script, or else the cases.")
 @click.option("--resume", metavar="RUN", help="Continue an interrupted sweep.")
-@click.option("-o", "--output", metavar="FOLDER", help="Default: a new folder in ./rungauge-runs.")
-@click.option("--force", is_flag=True, help="Replace the run that the folder holds.")
-@json_option
+@run_options
 def bench(
     workloads: tuple[str, ...],
     dry_run: bool,

@@ -3,15 +3,13 @@
 import click
 
 from rungauge import api
-from rungauge.cli.output import json_option, progress
+from rungauge.cli.output import progress, run_options
 from rungauge.cli.summary import print_summary
 
 
 @click.command("import")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("-o", "--output", metavar="FOLDER", help="Default: a new folder in ./rungauge-runs.")
-@click.option("--force", is_flag=True, help="Replace the run that the folder holds.")
-@json_option
+@run_options
 def import_run(paths: tuple[str, ...], output: str | None, force: bool, as_json: bool) -> None:
     """Make a run from another tool's files, or from a folder of them.
 

@@ -51,6 +51,22 @@ def file_options(command: F) -> F:
     return command
 
 
+def run_options(command: F) -> F:
+    for option in (
+        json_option,
+        click.option("--force", is_flag=True, help="Replace the run that the folder holds."),
+        click.option(
+            "-o", "--output", metavar="FOLDER", help="Default: a new folder in ./rungauge-runs."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def repeatable(name: str, metavar: str, text: str, *others: str) -> Callable[[F], F]:
+    return click.option(f"--{name}", *others, metavar=metavar, multiple=True, help=text)
+
+
 def announce(path: Path, advice: str, as_json: bool) -> None:
     size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
     if as_json:

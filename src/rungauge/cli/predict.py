@@ -1,70 +1,63 @@
 """rungauge predict"""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from rungauge import api
-from rungauge.cli.output import F, json_option, progress
+from rungauge.cli.output import progress, repeatable, run_options
 from rungauge.cli.plan_options import plan_options
 from rungauge.cli.summary import print_summary
 
 
-def _several(name: str, metavar: str, text: str) -> Callable[[F], F]:
-    return click.option(f"--{name}", multiple=True, metavar=metavar, help=text)
-
-
 @click.command()
 @click.argument("source", required=False)
-@_several(
+@repeatable(
     "cluster",
     "FILE",
     "A cluster file, Slurm's topology.conf, ASTRA-sim's YAML, or a preset: dgx-v100, -a100, -h100 "
     "(the default), -h200, -b200; ethernet-1g, -10g, -25g, -100g.",
 )
-@_several("ranks", "N,…", "Default: the whole cluster, or 8,64,512 on a preset.")
-@_several(
+@repeatable("ranks", "N,…", "Default: the whole cluster, or 8,64,512 on a preset.")
+@repeatable(
     "architecture",
     "NAME,…",
     "ddp (the default), ring, parameter-server, sharded-server, peer-to-peer; or all.",
 )
-@_several(
+@repeatable(
     "algorithm",
     "NAME,…",
     "ring, tree, halving-doubling, hierarchical, direct; or all. Default: the backend's choice.",
 )
-@_several(
+@repeatable(
     "topology",
     "NAME,…",
     "The same nodes on a switch, fat-tree, rail, torus, dragonfly, hybrid-optical or "
     "hyper-flex-lion.",
 )
-@_several("bandwidth", "RATE,…", "Of each node, such as 100Gbit/s.")
-@_several("placement", "NAME,…", "packed (the default), spread, striped or random.")
-@_several("bucket-size", "SIZE,…", "Of DDP's buckets, such as 100MiB.")
-@_several("compression", "FACTOR,…", "Gradients shrink this many times.")
-@_several("servers", "N,…", "The shards of a parameter server.")
-@_several("staleness", "STEPS,…", "How far a rank may run ahead of the parameter server.")
-@_several("speed", "FACTOR,…", "Devices compute this many times as fast.")
-@_several("straggler", "FACTOR,…", "One rank takes this many times as long to compute.")
-@_several(
+@repeatable("bandwidth", "RATE,…", "Of each node, such as 100Gbit/s.")
+@repeatable("placement", "NAME,…", "packed (the default), spread, striped or random.")
+@repeatable("bucket-size", "SIZE,…", "Of DDP's buckets, such as 100MiB.")
+@repeatable("compression", "FACTOR,…", "Gradients shrink this many times.")
+@repeatable("servers", "N,…", "The shards of a parameter server.")
+@repeatable("staleness", "STEPS,…", "How far a rank may run ahead of the parameter server.")
+@repeatable("speed", "FACTOR,…", "Devices compute this many times as fast.")
+@repeatable("straggler", "FACTOR,…", "One rank takes this many times as long to compute.")
+@repeatable(
     "fail", "A:B[=SHARE]", "Cut a cable, as in leaf0:spine0, or leave its link a share such as 25%."
 )
-@_several("alongside", "SOURCE@RANKS", "Another job that shares the network.")
-@_several("calibrate", "PATH", "A log of nccl-tests, or a run that measured collectives.")
+@repeatable("alongside", "SOURCE@RANKS", "Another job that shares the network.")
+@repeatable("calibrate", "PATH", "A log of nccl-tests, or a run that measured collectives.")
 @click.option("--replay", is_flag=True, help="Predict a run on its own cluster, as a check.")
-@_several(
+@repeatable(
     "collective",
     "KIND,…",
     "Instead of a SOURCE: all-reduce, all-gather, reduce-scatter, broadcast or all-to-all.",
 )
-@_several("size", "SIZE,…", "Of the collective's whole buffer, or of the study's gradients.")
+@repeatable("size", "SIZE,…", "Of the collective's whole buffer, or of the study's gradients.")
 @click.option("--study", metavar="optical", help="Compare architectures on optical networks.")
 @plan_options
-@click.option("-o", "--output", metavar="FOLDER", help="Default: a new folder in ./rungauge-runs.")
-@click.option("--force", is_flag=True, help="Replace the run that the folder holds.")
-@json_option
+@run_options
 def predict(as_json: bool, **options: Any) -> None:
     """Predict the step time of SOURCE on a cluster.
 

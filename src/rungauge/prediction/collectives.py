@@ -229,8 +229,3 @@ ALGORITHMS: dict[str, Callable[[str, Groups], list[Stage]]] = {
     "hierarchical": hierarchical,
     "direct": direct,
 }
-
-
-def bus_factor(kind: str, ranks: int) -> float:
-    """What nccl-tests multiplies size over time by."""
-    return 1 if kind in ("broadcast", "send") else _passes(kind) * (ranks - 1) / ranks

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rungauge.analysis.collectives import bus_factor
 from rungauge.errors import RungaugeError
 from rungauge.prediction import engine, placement, results
 from rungauge.prediction.cluster import Cluster
-from rungauge.prediction.collectives import bus_factor
 from rungauge.prediction.networks.optical import reconfiguration_s
 from rungauge.prediction.simulation import Outcome, Setting, simulate
 from rungauge.prediction.training import Job, Training, Venue

@@ -7,13 +7,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from rungauge import units
+from rungauge.analysis.collectives import bus_factor
 from rungauge.analysis.step_program.program import Program
 from rungauge.errors import RungaugeError
 from rungauge.prediction import assumptions, cluster_files, placement, sources
 from rungauge.prediction.calibration import fitting, measurements
 from rungauge.prediction.cluster import Cluster, Network, Node
 from rungauge.prediction.cluster_files import Loaded
-from rungauge.prediction.collectives import bus_factor
 from rungauge.prediction.request import Request
 from rungauge.prediction.simulation import Setting
 from rungauge.prediction.sources import Choices, Predictor

@@ -83,7 +83,7 @@ class Measured(Struct):
         """Each round's time for a sample, or else for a step, over all tenants."""
         rates: dict[int, float] = defaultdict(float)
         for sample in self.valid:
-            rates[sample.round] += _rate(sample) or _steps_per_s(sample) or 0
+            rates[sample.round] += _pace(sample)
         return {round_: 1 / rate for round_, rate in rates.items() if rate}
 
     def per_round(self, name: str) -> dict[int, float]:
@@ -97,6 +97,11 @@ def _steps_per_s(sample: Sample) -> float | None:
 def _rate(sample: Sample) -> float | None:
     pace = _steps_per_s(sample)
     return sample.rate or (pace * sample.samples if pace and sample.samples else None)
+
+
+def _pace(sample: Sample) -> float:
+    """Samples a second, or else steps."""
+    return _rate(sample) or _steps_per_s(sample) or 0
 
 
 def measured(node: str, document: Benchmark) -> list[Measured]:
@@ -149,7 +154,7 @@ def _tenant_steps(samples: Sequence[Sample]) -> list[float]:
     """Each tenant's mean time for a step, or for a sample where a command printed its rate."""
     times: dict[int, list[float]] = defaultdict(list)
     for sample in samples:
-        times[sample.tenant].append(1 / (_rate(sample) or _steps_per_s(sample) or np.inf))
+        times[sample.tenant].append(1 / (_pace(sample) or np.inf))
     return [float(np.mean(own)) for _, own in sorted(times.items())]
 
 
@@ -165,7 +170,7 @@ def _fairness(samples: Sequence[Sample]) -> float | None:
     """Jain's index in each round, since a mean over rounds would hide a changing loser."""
     rounds: dict[int, list[float]] = defaultdict(list)
     for sample in samples:
-        rounds[sample.round].append(_rate(sample) or _steps_per_s(sample) or 0)
+        rounds[sample.round].append(_pace(sample))
     return _mean(sum(r) ** 2 / (len(r) * sum(x * x for x in r)) for r in rounds.values() if any(r))
 
 
@@ -176,9 +181,7 @@ def _speed(own: Measured, samples: Sequence[Sample]) -> dict[str, Any]:
     flops = _times(pace, _mean(sample.flops for sample in samples))
     moved = _times(pace, _mean(sample.bytes for sample in samples))
     ceiling = _times(case.devices, _mean(sample.ceiling_flops_per_s for sample in samples))
-    ranks = case.devices or 1
-    inputs = ranks if case.workload == "all-gather" else 1  # Make up the whole buffer.
-    bus = bus_factor(case.workload, ranks) / inputs if case.mode == "collective" else None
+    bus = bus_factor(case.workload, case.devices or 1) if case.mode == "collective" else None
     width = ratios.mean_width(np.log(list(own.costs().values())))
     return {
         "samples_per_s": _total(samples, _rate),

@@ -16,7 +16,7 @@ Sizes = tuple[int, ...]
 
 _OPTIMIZER_GAIN = 2
 _BRIEFEST_OPTIMIZER_S = 0.002  # Less is the cost of calls, which narrower numbers do not lower.
-_KERNEL_GAINS = ((9**3, 3), (7**3, 2))  # From this many taps.
+_KERNEL_GAINS = ((9**3, 5), (7**3, 3))  # From this many taps.
 
 # Ours have the same names as PyTorch's, but call none of these operators.
 _TORCH_OPTIMIZER = r"""

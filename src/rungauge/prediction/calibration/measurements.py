@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rungauge.analysis import stored
+from rungauge.analysis.collectives import bus_factor
 from rungauge.analysis.step_program import extraction
 from rungauge.analysis.step_program.program import Program
 from rungauge.analysis.study import Study
 from rungauge.errors import RungaugeError
 from rungauge.prediction import choice, documents
 from rungauge.prediction.cluster import KINDS, SEND
-from rungauge.prediction.collectives import bus_factor
 from rungauge.run import benchmark, folder, predictions
 from rungauge.run.reader import Run
 

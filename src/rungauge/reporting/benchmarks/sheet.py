@@ -113,18 +113,11 @@ def _troubles(every: Sequence[Row]) -> Table:
 
 
 def _everything(every: Sequence[Row]) -> Table:
-    """Each field of each result, for a spreadsheet."""
+    """Each field of each result under its own name, for a spreadsheet."""
 
     def heading(field: str) -> str:
-        for suffix, unit in (("_bytes", "B"), ("flops_per_s", "F/s"), ("bytes_per_s", "B/s")):
-            if field.endswith(suffix):
-                return f"{field.removesuffix(suffix).strip('_') or 'rate'} {unit}".replace("_", " ")
-        if field.endswith("_s") and not field.endswith("per_s"):
-            return field.replace("_", " ")
         is_text = any(isinstance(getattr(row.result, field), str) for row in every)
-        return field.replace("_per_s", "/s", field.endswith("_s")).replace("_", " ") + " #" * (
-            not is_text
-        )
+        return field if is_text else f"{field} #"
 
     fields = [field for field in Result.__struct_fields__ if field not in _NOT_TEXT]
     cells = (
