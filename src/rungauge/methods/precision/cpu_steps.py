@@ -94,7 +94,7 @@ def _mixed(first_share: Any, first: Any, second_share: Any, second: Any) -> tupl
 @part
 def _fetch(words: Any, block: int) -> None:
     """The loop's body is too long for the CPU to get far ahead by itself."""
-    each = 2 if isinstance(words[0], float32) else 1
+    each = 2 if isinstance(words[0], float32) else 1  # type: ignore[misc]
     for word in range(each * (block + _AHEAD), each * (block + _AHEAD + _BLOCK), _LINE):
         prefetch(words, word)
 

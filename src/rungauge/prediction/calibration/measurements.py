@@ -124,7 +124,8 @@ def of_program(program: Program) -> list[Measurement]:
             if call.alone_s is not None:
                 sort = (call.kind, call.size, len(call.group or range(program.world)))
                 times[sort].append(call.alone_s)
-                waits[sort] += max(call.alone_s - (call.join - call.launch), call.alone_s / 100)
+                waits[sort] += call.alone_s - (call.join - call.launch)
+    waits.update({sort: max(waits[sort], sum(own) / 100) for sort, own in times.items()})
     total = sum(waits.values())
     return [
         Measurement(

@@ -21,8 +21,10 @@ _NOT_TEXT = ("message", "tenant_slowdowns", "soak", "compiled")
 
 def _listing(title: str, note: str, columns: dict[str, str], listed: Sequence[Row]) -> Table:
     """`columns` gives each heading's field of a result."""
+    # Under strong scaling, the column has a device's part of the case's batch.
+    shown = ["batch"] * ("batch #" in columns and all(r.result.scaling != "strong" for r in listed))
     cells = (
-        (row.origin, row.case(), *(getattr(row.result, field) for field in columns.values()))
+        (row.origin, row.case(shown), *(getattr(row.result, field) for field in columns.values()))
         for row in listed
     )
     return table(title, note, ", ".join(["where", "case", *columns]), cells)
@@ -148,29 +150,29 @@ def _machines(summaries: Sequence[Summary]) -> Table:
     return table("Environment", "", "what, value, only in", listed)
 
 
-def _headlines(summary: Summary, every: Sequence[Row]) -> Iterator[Headline]:
+def _headlines(summary: Summary) -> Iterator[Headline]:
     commands = {own.name: shlex.join(own.command) for s in summary.settings for own in s.commands}
     for found in (c for c in summary.comparisons if c.axis == "variant" and c.second in commands):
         detail = f"{wording.ratio(found)} {found.first} is `{commands[found.first]}`"
         detail += f" and {found.second} is `{commands[found.second]}`."
         yield Headline(wording.verdict(found), detail, found.verdict)
-    names = {id(row.result): row.name(("batch",)) for row in every}
-    advised = [
-        f"{names[id(best)]} is fastest at batch {best.batch}, with "
-        f"{units.format_count(best.samples_per_s or 0)} samples a second"
-        + f"; batch {enough.batch} is within 5% of that"
-        * (enough is not best)
+    for setting in summary.settings:
+        for name, batch in setting.largest_batches.items():
+            yield Headline(
+                f"The largest batch that fits is {batch:,}" if batch else "No batch fits",
+                f"For {name}.",
+            )
+
+
+def _batches(summaries: Sequence[Summary], every: Sequence[Row]) -> Table:
+    named = {id(row.result): row.name(("batch",)) for row in every}
+    listed = (
+        (named[id(best)], best.batch, best.samples_per_s, enough.batch)
+        for summary in summaries
         for best, enough in findings.best_batches(summary.results)
-    ]
-    advised += [
-        f"the largest batch that fits for {name} is {batch}"
-        if batch
-        else f"nothing fits for {name}"
-        for setting in summary.settings
-        for name, batch in setting.largest_batches.items()
-    ]
-    if advised:
-        yield Headline("Batch size", "; ".join(advised[:8]) + ".")
+    )
+    columns = "case, fastest batch #, samples/s #, smallest within 5% #"
+    return table("Batch sizes", "", columns, listed)
 
 
 def _title(summary: Summary) -> str:
@@ -226,10 +228,11 @@ def sheet(summaries: Sequence[Summary]) -> Sheet:
     return Sheet(
         f"{len(summaries)} benchmark runs" if several else _title(last),
         [summary.run for summary in summaries] if several else _facts(last),
-        headlines=[line for summary in summaries for line in _headlines(summary, every)],
+        headlines=[line for summary in summaries for line in _headlines(summary)],
         tables=[
             compared.as_table("Overheads", overheads),
             compared.as_table("Comparisons", others),
+            _batches(summaries, every),
             _tenants(every),
             _soaks(every),
             *_figures(every, scores),
