@@ -10,7 +10,7 @@ from pytest import approx
 from sweeps import case, document, stored
 
 import rungauge
-from rungauge.reporting import drawing, sheet
+from rungauge.reporting import drawing, sheet, sheets
 from rungauge.run.benchmark import Command, Environment, Sample
 
 HOSTILE = "=<img src=x onerror=alert(1)>|[red]"
@@ -44,6 +44,19 @@ def test_the_page_draws_several_runs(page):
     assert opened.locator("[data-chart$='by batch size'] circle").count() == 6
     assert opened.locator("img").count() == 0
     assert HOSTILE in opened.locator("[data-table=Remarks]").inner_text()
+
+
+def test_only_what_a_run_sweeps_is_drawn_as_a_curve():
+    threads = stored("threads", node=document({case(threads=n): [1 / n] for n in (1, 2)}))
+    tenants = stored("tenants", node=document({case(tenants=n): [[n] * n] for n in (1, 2)}))
+    found = sheets.of_runs([rungauge.summary(run) for run in (threads, tenants)])
+    curves = {
+        c.x.title: [s.name for s in c.series] for c in found.charts if isinstance(c, sheet.Lines)
+    }
+    assert curves == {
+        "threads": ["threads: resnet50 train", "ideal"],
+        "tenants": ["tenants: resnet50 train"],
+    }
 
 
 def test_the_terminal_fits_its_width_and_keeps_text():

@@ -137,9 +137,8 @@ def submit(given: Mapping[str, Any], output: Path | None, force: bool) -> Path:
         if before and not book and folder.recorder_folder(run, before.job, name).exists():
             continue
         with closing(book or notebook.begin(run, before or made, name, node, force)) as own:
-            own.document.notes = [f"Left out, since they take no jobs: {', '.join(down)}."] * bool(
-                down
-            )
+            if down:
+                own.document.notes = [f"Left out, since they take no jobs: {', '.join(down)}."]
             own.save()
         submitted.append(slurm.submit(text, own.recorder.node))
     if not submitted:

@@ -34,7 +34,7 @@ def _curves(rows: Sequence[Row], axis: str, figure: Figure, bounded: bool = True
     points: dict[str, list[Point]] = defaultdict(list)
     for row in rows:
         if (x := getattr(row.result, axis)) and (y := figure(row.result)):
-            name = row.name(without=(axis, "nodes", *["threads"] * (axis == "tenants")))
+            name = row.name(without=(axis, *["nodes"] * (axis == "devices")))
             points[name].append(Point(x, y, *(_bounds(y, row.result) if bounded else ())))
     return [Series(name, sorted(own)) for name, own in points.items() if len(own) > 1]
 

@@ -33,9 +33,12 @@ def origin(summaries: Sequence[Summary], summary: Summary, node: str) -> str:
 
 
 def rows(summaries: Sequence[Summary]) -> list[Row]:
-    among = names.varied([r for s in summaries if s.source == BENCH for r in s.results])
-    return [
-        Row(origin(summaries, summary, result.node), result, among)
-        for summary in summaries
-        for result in summary.results
-    ]
+    """A case is named by what its own run sweeps, and by the work where runs differ in that."""
+    found = []
+    across = names.varied([r for s in summaries if s.source == BENCH for r in s.results])
+    for summary in summaries:
+        among = names.varied(summary.results if summary.source == BENCH else [])
+        for workload, axes in across.items():
+            among[workload] |= axes & {"preset", "device", "batch", "precision", "compiled"}
+        found += [Row(origin(summaries, summary, r.node), r, among) for r in summary.results]
+    return found
