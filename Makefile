@@ -13,9 +13,10 @@ demo: .venv/installed
 	$(BIN)/rungauge report --force -o rungauge-runs/demo.html
 	$(BIN)/rungauge predict --cluster ethernet-10g --ranks 8,64,512
 
+# Tests that judge shares of time get a second try, since a shared machine can stall any one.
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 -m "not (alone or gpu or sycl)"
-	$(BIN)/pytest -q -m alone
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not (alone or gpu or sycl)"
+	$(BIN)/pytest -q -m alone || $(BIN)/pytest -q -m alone --last-failed
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -175,7 +175,8 @@ def contents(path):
     return gzip.decompress(data) if path.suffix == ".gz" else data
 
 
-@pytest.mark.parametrize("name", [*FORMATS, "report"])
+# A Chakra trace holds none of the job's names.
+@pytest.mark.parametrize("name", [*sorted(FORMATS.keys() - {"chakra"}), "report"])
 def test_redaction(name):
     trace = traces.training(layer="copy from gpu-17 at fe80::1:2 for zanele", data=5000)
     trace.header["host_name"] = "gpu-17.lab.example"

@@ -88,6 +88,13 @@ def test_an_export_is_read_by_chakra_and_predicts_as_its_run_does():
     assert rungauge.export(run, "chakra", output=folder, force=True).name == folder.name
 
 
+def test_a_lone_trace_without_shapes_exports_its_compute():
+    run = traces.imported(traces.training().save()).path
+    assert step_times(rungauge.export(run, "chakra"), cluster()) == pytest.approx(
+        [rungauge.summary(run).step_s], rel=0.01
+    )
+
+
 @pytest.mark.optional
 def test_a_real_trace():
     fast, slow = step_times(traces.corpus("chakra"), cluster(), bandwidth="1TB/s,10MB/s")

@@ -186,7 +186,8 @@ def _add_gradients(study: Study, rank: _Rank, program: Program) -> None:
     )
 
 
-def program(study: Study, most_steps: int | None = None) -> Program:
+def program(study: Study, most_steps: int | None = None, scales: bool = True) -> Program:
+    """Only one that `scales` must know the gradients that further ranks would exchange."""
     run, stated = study.run, study.run.manifest.options.get("world_size")
     numbers = [part.rank for part in study.steppers]
     members = (
@@ -229,7 +230,8 @@ def program(study: Study, most_steps: int | None = None) -> Program:
             "one, which includes the others' wait for that rank to begin tracing."
         )
     made = [call for steps in result.steps for step in steps for call in step.calls]
-    if not any(call.gradients or world > 1 for call in made):
+    known = scales or gradients.accumulated(run, ranks[0].part)
+    if not any(call.gradients or world > 1 for call in made) and known:
         _add_gradients(study, ranks[0], result)
     return result
 

@@ -61,7 +61,7 @@ def _nodes(step: Step, rank: int, world: int) -> Iterator[bytes]:
 
 
 def write(run: Run, path: Path, progress: Progress) -> None:
-    program = extraction.program(Study(run), most_steps=1)
+    program = extraction.program(Study(run), most_steps=1, scales=False)
     metadata = field(1, "0.0.4") + _attribute("origin", _TEXT, SIGNATURE, within=2)
     path.mkdir()
     for done, (rank, step) in enumerate(zip(program.ranks, program.steps[0], strict=True)):
