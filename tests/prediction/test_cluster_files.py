@@ -50,14 +50,14 @@ def test_bandwidths(text, rate):
 def test_a_mistake_is_named_with_its_place(old, new, message):
     path = write("broken.toml", cluster().read_text().replace(old, new))
     with pytest.raises(RungaugeError, match=rf"^broken\.toml.*{message}"):
-        cluster_files.load(path)
+        cluster_files.read(path)
 
 
 def test_a_file_as_windows_saves_it():
-    clean = cluster_files.load(path := cluster(8, 'topology = "fat-tree"'))
+    clean = cluster_files.read(path := cluster(8, 'topology = "fat-tree"')).cluster
     text = path.read_text().replace("fat-tree", " Fat Tree").replace("nodes", "Nodes")
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert cluster_files.load(path) == clean
+    assert cluster_files.read(path).cluster == clean
 
 
 @given(st.lists(st.tuples(st.integers(0, 120), st.integers(0, 5)), min_size=1, max_size=4))
@@ -78,10 +78,10 @@ def test_slurm_with_no_root_and_a_node_listed_twice():
     assert step_times(None, path, **RING) == pytest.approx([2 * 7 / 4])
     assert step_times(None, "topology.conf", bandwidth="1GB/s", **RING) == pytest.approx([7 / 4])
     with pytest.raises(RungaugeError, match="states no bandwidth"):
-        cluster_files.load("topology.conf")
+        cluster_files.read("topology.conf")
     write("topology.conf", "SwitchName=a Nodes=n[3-0]")
     with pytest.raises(RungaugeError, match="line 1"):
-        cluster_files.load(path)
+        cluster_files.read(path)
 
 
 def test_astra_sim_means_gibibytes_and_nanoseconds():

@@ -25,7 +25,6 @@ from rungauge.machine import virtualization
 from rungauge.run.benchmark import Case, Sample
 
 _TIMEOUT_S = 86400
-_SHORTEST_TIMEOUT_S = 60
 
 
 def _printed(pattern: re.Pattern[str], line: str) -> Iterator[str]:
@@ -145,8 +144,10 @@ class Commands:
     def _timeout_s(self, usual_s: float | None) -> float:
         plan = self._plan
         if usual_s is not None:
-            return plan.timeout_s or max(_SHORTEST_TIMEOUT_S, 20 * usual_s)
-        return plan.timeout_s or max(_SHORTEST_TIMEOUT_S, 3 * (plan.budget_s or _TIMEOUT_S / 3))
+            return plan.timeout_s or talks.patience_s(usual_s)
+        return plan.timeout_s or max(
+            talks.SHORTEST_TIMEOUT_S, 3 * (plan.budget_s or _TIMEOUT_S / 3)
+        )
 
     def take(self, cases: Sequence[Case], round_: int, usual_s: float | None) -> Iterator[Taken]:
         [case] = cases

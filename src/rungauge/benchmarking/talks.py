@@ -18,6 +18,7 @@ from rungauge.run.benchmark import Outcome
 
 Start = Callable[[int, int], Child]  # Given the descriptors of its input and its output.
 
+SHORTEST_TIMEOUT_S = 60
 _LONGEST_LINE = 1 << 24
 _TELLING = re.compile(r"\w(Error|Exception)\b|error:|No such file|not found|denied")
 
@@ -35,6 +36,11 @@ class Silence(Exception):
     def __init__(self, outcome: Outcome, message: str) -> None:
         super().__init__(message)
         self.outcome = outcome
+
+
+def patience_s(usual_s: float) -> float:
+    """When a sample has hung, given how long its like took before."""
+    return max(SHORTEST_TIMEOUT_S, 20 * usual_s)
 
 
 def overdue(timeout_s: float) -> Silence:

@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from rungauge.benchmarking import catalogue, children, hosts, surveys
+from rungauge.benchmarking import catalogue, children, hosts, surveys, talks
 from rungauge.benchmarking.children import Nursery, Parent
 from rungauge.benchmarking.options import Env, Plan
 from rungauge.benchmarking.talks import Silence, Start, Talk
@@ -16,7 +16,6 @@ from rungauge.formats import mllog
 from rungauge.run.benchmark import Case, Sample
 
 _TIMEOUT_S = 900
-_SHORTEST_TIMEOUT_S = 60
 _MARGIN = 0.9  # Of the memory, in a trial: no two processes need quite the same.
 
 Taken = tuple[list[Sample], list[str]]  # One for each tenant, and the lines of an MLPerf log.
@@ -103,7 +102,7 @@ class Workers:
     ) -> Iterator[Taken]:
         """In order, up to the first that fails. `usual_s` is how long these took before."""
         plan, first = self._plan, cases[0]
-        patience_s = _TIMEOUT_S if usual_s is None else max(_SHORTEST_TIMEOUT_S, 20 * usual_s)
+        patience_s = _TIMEOUT_S if usual_s is None else talks.patience_s(usual_s)
         timeout_s = (plan.timeout_s or patience_s + 10 * plan.seconds) + (plan.soak_s or 0)
         request = {
             "kind": "measure",

@@ -106,6 +106,10 @@ class Cluster(Table, frozen=True):
         return self.network.nics or (self.node.accelerators if self.railed else 1)
 
     @property
+    def rails(self) -> int:
+        return self.nics if self.railed else 1
+
+    @property
     def bandwidth(self) -> float:
         return self.network.bandwidth or math.inf
 

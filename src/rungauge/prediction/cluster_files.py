@@ -57,12 +57,6 @@ class Loaded(NamedTuple):
     elastic: bool  # A preset has as many nodes as the job needs.
 
 
-def load(name: str | os.PathLike[str], nodes: int = 64) -> Cluster:
-    """`nodes` is for presets."""
-    cluster, _, elastic = read(name)
-    return replace(cluster, nodes=nodes) if elastic else cluster
-
-
 def read(name: str | os.PathLike[str], bandwidth: float | None = None) -> Loaded:
     """`bandwidth` stands in if the file states none."""
     path = Path(name)

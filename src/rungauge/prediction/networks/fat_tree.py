@@ -35,7 +35,7 @@ class FatTree(Fabric):
 
     def __init__(self, wiring: Wiring, cluster: Cluster) -> None:
         network, hop = cluster.network, cluster.hop_latency
-        rails = cluster.nics if cluster.railed else 1
+        rails = cluster.rails
         pod_racks = min(network.pod_racks or cluster.racks, cluster.racks)
         pods, pod_leaves = -(-cluster.racks // pod_racks), pod_racks * rails
         uplinks = max(

@@ -66,7 +66,7 @@ class Grid(Fabric):
     """Messages cross the dimensions in order, each by its shortest way."""
 
     def __init__(self, wiring: Wiring, cluster: Cluster) -> None:
-        network, rails = cluster.network, cluster.nics if cluster.railed else 1
+        network, rails = cluster.network, cluster.rails
         rate, hop = network.port_bandwidth or cluster.bandwidth, cluster.hop_latency
         sizes = network.dimensions or near_equal_factors(cluster.nodes, 3)
         rings = tuple(Axis("ring", size, rate, hop) for size in sizes)

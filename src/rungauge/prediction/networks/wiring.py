@@ -134,7 +134,7 @@ NODE_LINK = "node to network"
 
 
 def add_endpoints(wiring: Wiring, cluster: Cluster, nodes: int) -> Ints:
-    rails = cluster.nics if cluster.railed else 1
+    rails = cluster.rails
     if rails == 1:
         return wiring.add(nodes, "node{}")
     return wiring.add(nodes * rails, lambda at: f"node{at // rails}.rail{at % rails}")
@@ -142,6 +142,6 @@ def add_endpoints(wiring: Wiring, cluster: Cluster, nodes: int) -> Ints:
 
 def attach(wiring: Wiring, cluster: Cluster, endpoints: Ints, switches: Ints) -> tuple[Ints, Ints]:
     """Links each endpoint to its switch. Each of the two links takes half of the latency."""
-    rails = cluster.nics if cluster.railed else 1
+    rails = cluster.rails
     rate, latency = cluster.bandwidth / rails, cluster.network.latency / 2
     return wiring.duplex(NODE_LINK, endpoints, switches, rate, latency, cluster.nics // rails)
